@@ -1,0 +1,54 @@
+"""Timing whole commands, and printing what was measured."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+LAUNCH = (BIN / "accelerate", "launch", ROOT / "train.py")
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    result: dict[str, Any]
+
+
+def timed(*words: object, **variables: str) -> tuple[float, str]:
+    """The wall time and output of a command that must succeed."""
+    environment = (
+        os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"} | variables
+    )
+    began = time.perf_counter()
+    done = subprocess.run(
+        [*map(str, words)], env=environment, capture_output=True, text=True, cwd=ROOT
+    )
+    if done.returncode:
+        sys.exit(f"{words} failed:\n{done.stdout}{done.stderr}")
+    return time.perf_counter() - began, done.stdout
+
+
+def netlib_run(*options: object, launcher: Sequence[object] = LAUNCH, **variables: str) -> Timed:
+    """One whole training command from a cold cache."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = ("--out", f"{scratch}/run", "--cache-dir", f"{scratch}/cache")
+        seconds, _ = timed(*launcher, *options, *folders, **variables)
+        return Timed(seconds, json.loads(Path(scratch, "run/result.json").read_bytes()))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")

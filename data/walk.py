@@ -1,0 +1,44 @@
+"""Finding the files below a folder, without the litter that systems leave there."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from data.decode import SUFFIXES, peek
+
+RUN_MARKER = "run.json"  # a run folder may hold pictures, and they are not data
+LITTER = frozenset(
+    {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
+)
+
+
+def file_names(root: Path) -> list[str]:
+    """Paths relative to `root`, sorted so that directory order never matters."""
+    return sorted(_walk(str(root), "", frozenset()))
+
+
+def image_names(root: Path) -> list[str]:
+    return [name for name in file_names(root) if is_image(root, name)]
+
+
+def is_image(root: Path, name: str) -> bool:
+    """By its extension or, when that is not an image's, by its first bytes."""
+    return os.path.splitext(name)[1].lower() in SUFFIXES or peek(f"{root}/{name}") is not None
+
+
+def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # a link back up the tree
+        return
+    with os.scandir(folder) as listing:
+        for item in listing:
+            if item.name.startswith(".") or item.name.lower() in LITTER:
+                continue
+            if not item.is_dir():
+                yield prefix + item.name
+            elif not _is_run(item.path):
+                yield from _walk(item.path, f"{prefix}{item.name}/", ancestors | {real})
+
+
+def _is_run(folder: str) -> bool:
+    return all(os.path.exists(f"{folder}/{name}") for name in (RUN_MARKER, "split.csv"))

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Set up .venv and train on this machine, on all its GPUs if it has any.
+#   launch/local.sh [training options]
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+use_environment ""
+(($#)) || set -- --model lenet-bn --data digits
+exec accelerate launch --quiet --num_machines 1 --dynamo_backend no "$root/train.py" "$@"

@@ -1,0 +1,1 @@
+"""The `netlib` command: one module for each of its subcommands."""

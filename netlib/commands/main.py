@@ -1,0 +1,79 @@
+"""The `netlib` command's options. A subcommand's module is imported only when it runs."""
+
+import argparse
+import importlib
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from data.parallel import usable_cores
+from data.table import Columns
+from netlib.options import Parser, with_hyphens
+from netlib.process import run_command, tuned_imports
+from netlib.settings import FIELDS, flag
+
+RUN_HELP = "a run folder or a model.safetensors"
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="netlib", description="Use trained models. To train: netlib-train --help")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str, *shared: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        for option in shared:
+            added.add_argument(flag(option), default="", help=FIELDS[option].metadata["help"])
+        return added
+
+    predict = command("predict", "label images")
+    predict.add_argument("run", metavar="RUN", help=RUN_HELP)
+    predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
+    predict.add_argument("--csv", type=_output, metavar="FILE", help="write path,label,confidence")
+    predict.add_argument("--top-k", type=int, default=1, metavar="K", help="labels per image")
+
+    columns = [f"{role}_column" for role in asdict(Columns())]
+    evaluate = command(
+        "evaluate", "score a model on labelled images", "data_dir", "cache_dir", *columns
+    )
+    evaluate.add_argument("run", metavar="RUN", help=RUN_HELP)
+    evaluate.add_argument(
+        "--data", required=True, help="as for training; only its test split if it has one"
+    )
+    evaluate.add_argument("--json", type=_output, metavar="FILE", help="write every score")
+
+    export = command("export", "write a model as ONNX")
+    export.add_argument("run", metavar="RUN", help=RUN_HELP)
+    export.add_argument("--onnx", type=_output, required=True, metavar="FILE")
+
+    compare = command("compare", "show finished runs side by side")
+    compare.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    compare.add_argument(
+        "--plot", type=_output, default="compare.svg", metavar="FILE", help="svg, png or pdf"
+    )
+
+    cache = command(
+        "cache", "show or clear decoded images, features and unpacked archives", "cache_dir"
+    )
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    return parser
+
+
+def _output(text: str) -> Path:
+    """Checked now, so that a long prediction is not lost to a typing mistake."""
+    path = Path(text).expanduser()
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} must be a file in a folder that exists")
+    return path
+
+
+def dispatch(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args([with_hyphens(word) for word in arguments])
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    with tuned_imports(int(threads) if threads.isdigit() else usable_cores()):
+        module = importlib.import_module(f"netlib.commands.{options.command}")
+    return int(module.run(options))
+
+
+def main() -> None:
+    run_command(dispatch)

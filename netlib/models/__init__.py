@@ -1,0 +1,1 @@
+"""Architectures, their weights and the model file. Imports neither the trainer nor `data`."""

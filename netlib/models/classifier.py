@@ -1,0 +1,104 @@
+"""The whole model: normalisation, backbone, hidden dense layers and head."""
+
+import copy
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from netlib.models.spec import Body, Spec
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            per_channel = torch.tensor(values).expand(spec.network_channels).clone()
+            self.register_buffer(name, per_channel[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # `to` also gives one-channel images channels-last strides, which `contiguous` would not.
+        return (images - self.mean).div_(self.std).to(memory_format=torch.channels_last)
+
+
+class Head(nn.Linear):
+    """Always in fp32: half-precision logits are too coarse for ranking and confidence."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+            return super().forward(features.float())
+
+
+class Classifier(nn.Sequential):
+    """Float images from 0 to 1, N x C x H x W, to logits."""
+
+    normalise: Normalise
+    backbone: nn.Module
+    dense: nn.Module
+    head: Head
+
+    def __init__(self, spec: Spec, body: Body) -> None:
+        super().__init__()
+        self.spec = spec
+        self.normalise = Normalise(spec)
+        self.backbone, self.dense = body.backbone, body.dense
+        self.head = Head(body.width, len(spec.classes))
+        if spec.pretrained:  # a random head would send noise into good features
+            nn.init.zeros_(self.head.weight)
+            nn.init.zeros_(self.head.bias)
+        self._frozen_stages = 0
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train()
+
+    def freeze(self, train_dense: bool) -> None:
+        self._frozen_stages = 2 if train_dense else 3
+        self.frozen_part().requires_grad_(False)
+        self.train()
+
+    def frozen_part(self) -> nn.Sequential:
+        return nn.Sequential(*list(self)[: self._frozen_stages])
+
+    def trained_part(self) -> nn.Sequential:
+        return nn.Sequential(*list(self)[self._frozen_stages :])
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.frozen_part().eval()  # keeps its batch-norm statistics too
+        return self
+
+    def for_inference(self, dtype: torch.dtype) -> Self:
+        """A faster copy that cannot train: batch norm folded in, weights cast for autocast."""
+        model = copy.deepcopy(self).eval().requires_grad_(False)
+        if not self.spec.name.startswith("timm/"):  # there, neighbours need not feed each other
+            for parent in list(model.backbone.modules()):
+                _fold_batch_norm(parent)
+            for layer in (*model.backbone.modules(), *model.dense.modules()):
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    layer.to(dtype)
+        return model
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+
+def _fold_batch_norm(parent: nn.Module) -> None:
+    for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, _BatchNorm):
+            assert norm.running_mean is not None and norm.running_var is not None
+            conv.weight, conv.bias = fuse_conv_bn_weights(
+                conv.weight,
+                conv.bias,
+                norm.running_mean,
+                norm.running_var,
+                norm.eps,
+                norm.weight,
+                norm.bias,
+            )
+            setattr(parent, name, nn.Identity())

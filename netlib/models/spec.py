@@ -1,0 +1,34 @@
+"""The description from which a classifier is built, saved and rebuilt."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    classes: tuple[str, ...]
+    image_size: int
+    channels: int  # of the images; a pretrained network spreads grey over its three
+    fit: str = "stretch"
+    mean: tuple[float, ...] = (0.5,)
+    std: tuple[float, ...] = (0.5,)
+    pretrained: bool = False
+    precision: str = "fp32"
+    temperature: float = 1.0  # logits are divided by it to give calibrated confidence
+
+    @property
+    def network_channels(self) -> int:
+        return 3 if self.pretrained else self.channels
+
+
+class Body(NamedTuple):
+    """A network without its last layer."""
+
+    backbone: nn.Module  # images to flat features
+    dense: nn.Module  # the hidden dense layers, if any
+    width: int  # of what comes out

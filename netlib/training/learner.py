@@ -1,0 +1,176 @@
+"""A network with all that updates it: one optimizer step at a time, on Accelerate."""
+
+import contextlib
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import TorchDynamoPlugin
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.profiler import record_function
+
+from data.batches import Batch
+from data.order import DROPOUT_STREAM
+from netlib.job import Job
+from netlib.models.cpu_layers import use_cpu_layers
+from netlib.settings import Settings
+from netlib.training.optimizers import make_optimizer
+
+SYNC_BATCH_NORM_BELOW = 32  # images in one forward pass
+
+
+class Objective(nn.Module):
+    """What Accelerate wraps, so that the network itself is never patched or renamed."""
+
+    class_weights: Tensor
+
+    def __init__(self, network: nn.Module, class_weights: Tensor, smoothing: float) -> None:
+        super().__init__()
+        self.network, self._smoothing = network, smoothing
+        self.register_buffer("class_weights", class_weights)
+
+    def forward(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The summed loss and the number of right answers."""
+        logits = self.network(inputs)
+        surprise = -functional.log_softmax(logits, 1)
+        losses = torch.lerp(surprise.gather(1, labels), surprise.mean(1, True), self._smoothing)
+        right = logits.detach().argmax(1, True) == labels
+        return (losses * weights * self.class_weights[labels]).sum(), (right * weights).sum()
+
+
+class Learner:
+    def __init__(
+        self, network: nn.Module, class_weights: Tensor, settings: Settings, job: Job
+    ) -> None:
+        self._settings, self._job = settings, job
+        on_gpu = job.device.type == "cuda"
+        per_pass = settings.batch_size / (job.world_size * settings.accumulate)
+        if on_gpu and job.world_size > 1 and per_pass < SYNC_BATCH_NORM_BELOW:
+            _synchronise_batch_norm(network)
+        self.network = network.to(job.device).train()
+        self.average = copy.deepcopy(network).requires_grad_(False) if settings.ema else None
+        if job.device.type == "cpu" and not settings.compile:
+            use_cpu_layers(network, bf16=settings.precision == "bf16")
+
+        self._accelerator = _accelerator(settings, job)
+        self._objective, self._optimizer = self._accelerator.prepare(
+            Objective(network, class_weights, settings.label_smoothing),
+            make_optimizer(network, settings, job.device),
+        )
+        self._tally = torch.zeros(2, device=job.device)
+        self._random = (
+            torch.cuda.default_generators[torch.cuda.current_device()]
+            if on_gpu
+            else torch.default_generator
+        )
+
+    def step(self, batch: Batch, step: int, rate: float) -> None:
+        """One update. Nothing in it reads from the device."""
+        accelerator, job = self._accelerator, self._job
+        # Seeded by the step, so that a checkpoint needs no random state beyond the seed.
+        seeds = np.random.SeedSequence([self._settings.seed, DROPOUT_STREAM, step, job.rank])
+        self._random.manual_seed(int(seeds.generate_state(1)[0]))
+        if self._settings.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        for piece in batch.pieces:
+            last = piece is batch.pieces[-1]
+            with contextlib.nullcontext() if last else accelerator.no_sync(self._objective):
+                with record_function("forward"):
+                    loss, right = self._objective(*piece)
+                    self._tally += torch.stack([loss.detach(), right.detach()])
+                with record_function("backward"):
+                    # DDP averages over processes; this makes it the mean over the global batch.
+                    accelerator.backward(loss * (job.world_size / batch.size))
+        with record_function("optimizer"):
+            if self._settings.clip_grad:
+                accelerator.clip_grad_norm_(self.network.parameters(), self._settings.clip_grad)
+            for group in self._optimizer.param_groups:
+                group["lr"] = rate * group["lr_scale"]
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+            if self.average is not None:
+                decay = min(self._settings.ema, (1 + step) / (10 + step))
+                torch._foreach_lerp_(_floats(self.average), _floats(self.network), 1 - decay)
+
+    def take_tally(self) -> tuple[float, float]:
+        """The summed loss and right answers of all processes since the last call."""
+        loss, right = self._accelerator.reduce(self._tally, "sum").tolist()
+        self._tally.zero_()
+        return loss, right
+
+    def for_scoring(self) -> nn.Module:
+        """The network to validate and keep, with the main process's batch-norm statistics."""
+        network = self.network if self.average is None else self.average
+        if self._job.world_size > 1:
+            for buffer in network.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        return network
+
+    def state(self) -> dict[str, Any]:
+        scaler = self._accelerator.scaler
+        return {
+            "network": self.network.state_dict(),
+            "average": None if self.average is None else self.average.state_dict(),
+            "optimizer": self._optimizer.state_dict()["state"],
+            "scaler": None if scaler is None else scaler.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        if self.average is not None:
+            self.average.load_state_dict(state["average"])
+        if self._accelerator.scaler is not None:
+            self._accelerator.scaler.load_state_dict(state["scaler"])
+        parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
+        moments = {
+            int(at): {name: _laid_out_like(parameters[int(at)], v) for name, v in values.items()}
+            for at, values in state["optimizer"].items()
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+
+
+def _accelerator(settings: Settings, job: Job) -> Accelerator:
+    on_gpu = job.device.type == "cuda"
+    # CUDA graphs reuse their output memory, which would overwrite accumulated gradients.
+    mode = "reduce-overhead" if on_gpu and settings.accumulate == 1 else "default"
+    ddp = DistributedDataParallelKwargs(
+        broadcast_buffers=False,
+        gradient_as_bucket_view=True,
+        # This also keeps DDP from regrouping gradients after its first step, which with three
+        # ranks or more would change the order of sums between a resumed run and an unbroken one.
+        find_unused_parameters=not on_gpu and job.world_size > 2,
+    )
+    AcceleratorState._reset_state()  # else a second run in one Python keeps the first's precision
+    return Accelerator(
+        cpu=not on_gpu,
+        mixed_precision="no" if settings.precision == "fp32" else settings.precision,
+        gradient_accumulation_steps=1,
+        kwargs_handlers=[ddp],
+        dynamo_plugin=TorchDynamoPlugin("inductor", mode) if settings.compile else None,
+    )
+
+
+def _synchronise_batch_norm(network: nn.Module) -> None:
+    if any(
+        name.endswith("BatchNormAct2d") for name in {type(m).__name__ for m in network.modules()}
+    ):
+        from timm.layers import convert_sync_batchnorm  # torch's would drop timm's activations
+
+        convert_sync_batchnorm(network)
+    else:
+        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+
+
+def _laid_out_like(parameter: Tensor, value: Any) -> Any:
+    """Fused optimizers walk memory in order, so a moment needs its parameter's strides."""
+    if isinstance(value, Tensor) and value.shape == parameter.shape:
+        return torch.empty_like(parameter).copy_(value)
+    return value

@@ -1,0 +1,194 @@
+"""The training loop: steps, validation, history and checkpoints. It can stop at any step."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor
+
+from data.batches import TrainingBatches
+from data.errors import UserError
+from netlib.evaluation import outputs_for
+from netlib.hardware import peak_memory_gb
+from netlib.history import Point
+from netlib.job import Job
+from netlib.metrics import fit_temperature, overall_scores
+from netlib.plan import Plan
+from netlib.run_folder import CHECKPOINTS
+from netlib.stopping import Stopped, process_seconds
+from netlib.training.checkpoints import Checkpoints, newest_whole
+from netlib.training.learner import Learner
+from netlib.training.optimizers import learning_rate
+from netlib.training.progress import Progress
+
+NON_FINITE_POINTS = 2  # in a row, since fp16 may overflow once and recover
+
+
+class Trainer:
+    def __init__(self, plan: Plan, learner: Learner, batches: TrainingBatches, job: Job) -> None:
+        self._plan, self._learner, self._batches, self._job = plan, learner, batches, job
+        self._settings = plan.settings
+        self._steps_per_epoch = batches.order.steps_per_epoch
+        self.progress = Progress()
+        self.best: dict[str, Tensor] = {}
+        self._restore()
+        self._earlier_seconds = self.progress.seconds
+        weights = sum(tensor.nbytes for tensor in learner.network.state_dict().values())
+        minutes = self._settings.checkpoint_minutes
+        self._checkpoints = Checkpoints(plan.folder / CHECKPOINTS, minutes, 4 * weights)
+        self._timed_from, self._timed_images = time.perf_counter(), 0
+
+    def fit(self, record: Callable[[Point], None]) -> None:
+        """Train to the last epoch or to an early stop, passing on each point of the history."""
+        self._record = record
+        progress, patience = self.progress, self._settings.patience or math.inf
+        while progress.epochs < self._settings.epochs and progress.epochs_without_gain < patience:
+            self._train_to_epoch_end()
+            self._validate()
+            self._stop_or_save(epoch_ended=True)
+        self._job.terminal.end_progress()
+        if progress.epochs < self._settings.epochs:
+            self._job.terminal.say(f"Stopped early: no better score in {patience} epochs.")
+
+    @contextlib.contextmanager
+    def saving_on_stop(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped:
+            self._save()
+            self._job.terminal.say(f"Saved at step {self.progress.step}.")
+            raise
+
+    def measure(self) -> None:
+        """Bring the time and memory in `progress` up to date."""
+        self.progress.seconds = self._earlier_seconds + process_seconds()
+        peak = peak_memory_gb(self._job.device)
+        self.progress.peak_memory_gb = max(self.progress.peak_memory_gb, peak)
+
+    def _train_to_epoch_end(self) -> None:
+        progress, settings = self.progress, self._settings
+        end = (progress.epochs + 1) * self._steps_per_epoch
+        self._learner.network.train()
+        self._timed_from, self._timed_images = time.perf_counter(), 0
+        for batch in self._batches.between(progress.step, end):
+            self._learner.step(batch, progress.step, self._rate(progress.step))
+            progress.step += 1
+            progress.images += batch.size
+            self._timed_images += batch.size
+            if progress.step % settings.log_every == 0 and progress.step < end:
+                self._log(self._training_point())
+            total = settings.epochs * self._steps_per_epoch
+            self._job.terminal.progress("Training", progress.step, total)
+            self._stop_or_save(epoch_ended=False)
+
+    def _validate(self) -> None:
+        progress, dataset = self.progress, self._plan.dataset
+        self._collect_tally()
+        speed = self._speed()
+        network, rows = self._learner.for_scoring(), dataset.rows["val"]
+        logits = outputs_for(network, self._batches.source, rows, self._settings, self._job)
+        if not logits.isfinite().all():
+            raise self._diverged()
+        scores = overall_scores(logits, dataset.labels[rows])
+        score = scores["balanced_accuracy" if self._plan.skewed else "accuracy"]
+        if progress.record_validation(score, scores["loss"], scores["accuracy"]):
+            progress.temperature = fit_temperature(logits, dataset.labels[rows])
+            self._keep_best(network.state_dict())
+        point = self._training_point() | speed
+        point |= {f"val/{key}": scores[key] for key in ("loss", "accuracy", "balanced_accuracy")}
+        self._log(point)
+        self._job.terminal.say(_epoch_line(point, self._settings.epochs, self._plan.skewed))
+
+    def _keep_best(self, weights: dict[str, Tensor]) -> None:
+        if not self.best:
+            self.best = {name: tensor.clone() for name, tensor in weights.items()}
+        for name, tensor in weights.items():
+            self.best[name] = self.best[name].to(tensor.device).copy_(tensor)
+
+    def _rate(self, step: int) -> float:
+        return learning_rate(self._settings, step, self._steps_per_epoch)
+
+    def _collect_tally(self) -> None:
+        loss, right = self._learner.take_tally()
+        self.progress.loss += loss
+        self.progress.right += right
+
+    def _speed(self) -> Point:
+        now, images = time.perf_counter(), self._timed_images
+        speed = round(images / (now - self._timed_from), 1) if images else None
+        self._timed_from, self._timed_images = now, 0
+        return {"images_per_second": speed}
+
+    def _training_point(self) -> Point:
+        self._collect_tally()
+        progress = self.progress
+        finite = math.isfinite(progress.loss)
+        progress.non_finite_points = 0 if finite else progress.non_finite_points + 1
+        if progress.non_finite_points >= NON_FINITE_POINTS:
+            raise self._diverged()
+        point: Point = {
+            "step": progress.step,
+            "epoch": round(progress.step / self._steps_per_epoch, 4),
+            "train/loss": progress.loss / progress.images if finite else None,
+            "train/accuracy": progress.right / progress.images,
+            "lr": self._rate(progress.step - 1),
+            "memory_gb": round(peak_memory_gb(self._job.device), 3),
+        }
+        progress.loss, progress.right, progress.images = 0.0, 0.0, 0
+        return point | self._speed()
+
+    def _log(self, point: Point) -> None:
+        self.progress.history.append(point)
+        self._record(point)
+
+    def _diverged(self) -> UserError:
+        other = ", --precision bf16" if self._settings.precision == "fp16" else ""
+        return UserError(
+            f"The loss is not finite at step {self.progress.step}. In a new run, try --lr "
+            f"{self._settings.lr / 10:g}{other} or --clip-grad 1."
+        )
+
+    def _stop_or_save(self, epoch_ended: bool) -> None:
+        due = self._job.is_main and self._checkpoints.due(epoch_ended)
+        reason, save = self._job.largest(self._job.watch.reason(), int(due))
+        if reason:
+            raise Stopped(reason)
+        if save:
+            self._save()
+
+    def _save(self) -> None:
+        self._collect_tally()
+        self.measure()
+        with self._job.together():
+            if self._job.is_main:
+                state = self._learner.state() | {
+                    "best": self.best,
+                    "progress": asdict(self.progress),
+                }
+                state |= {"seed": self._settings.seed, "wandb_id": self._plan.identity.wandb_id}
+                self._checkpoints.save(self.progress.step, state)
+
+    def _restore(self) -> None:
+        job = self._job
+        state: dict[str, Any] | None = None
+        with job.together():
+            if job.is_main:
+                state = newest_whole(self._plan.folder / CHECKPOINTS, job.terminal.notice)
+            if state and state["wandb_id"] != self._plan.identity.wandb_id:
+                raise UserError(f"The checkpoint in {self._plan.folder} belongs to another run.")
+        if state := job.from_main(state):
+            self._learner.restore(state)
+            self.best, self.progress = state["best"], Progress(**state["progress"])
+            job.terminal.say(f"Resuming from step {self.progress.step}.")
+
+
+def _epoch_line(point: dict[str, Any], epochs: int, skewed: bool) -> str:
+    loss = math.nan if point["train/loss"] is None else point["train/loss"]
+    line = f"Epoch {point['epoch']:.0f}/{epochs}  loss {loss:.3f}  val {point['val/accuracy']:.2%}"
+    if skewed:
+        line += f"  balanced {point['val/balanced_accuracy']:.2%}"
+    speed = point["images_per_second"]
+    return f"{line}  {speed:,.0f} images/s" if speed else line

@@ -1,0 +1,59 @@
+"""Optimizers, and the learning rate as a pure function of the step."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from netlib.models.classifier import Head
+from netlib.settings import Settings
+
+SECOND_MOMENT = {"adam": 0.999, "adamw": 0.99}
+
+
+def make_optimizer(
+    network: nn.Module, settings: Settings, device: torch.device
+) -> torch.optim.Optimizer:
+    groups = _groups(network, settings)
+    fused = device.type in ("cpu", "cuda")
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, settings.lr, momentum=settings.momentum, fused=fused)
+    if settings.optimizer == "muon":
+        from timm.optim import Muon
+
+        return Muon(
+            groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
+        )
+    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    betas = (settings.momentum, SECOND_MOMENT[settings.optimizer])
+    return kind(groups, settings.lr, betas, fused=fused)
+
+
+def _groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for layer in network.modules():
+        scale = 1.0 if isinstance(layer, Head) else settings.backbone_lr_scale
+        for parameter in layer.parameters(recurse=False):
+            if parameter.requires_grad:
+                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+                members[scale, decay].append(parameter)
+    return [
+        {"params": parameters, "lr_scale": scale, "weight_decay": decay}
+        for (scale, decay), parameters in members.items()
+    ]
+
+
+def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:
+    elapsed = (step + 0.5) / (settings.epochs * steps_per_epoch)
+    if elapsed < settings.warmup:
+        return settings.lr * elapsed / settings.warmup
+    fallen = (elapsed - settings.warmup) / (1 - settings.warmup)
+    factors = {
+        "onecycle": 1 - fallen,
+        "cosine": (1 + math.cos(math.pi * fallen)) / 2,
+        "step": 0.1 ** (step // steps_per_epoch // settings.step_epochs),
+        "constant": 1.0,
+    }
+    return settings.lr * factors[settings.schedule]

@@ -1,0 +1,108 @@
+import os
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from data import cache
+from data.cache import OnTheFly, cached_images
+from data.observer import Observer
+from tests.support import (
+    QUICK,
+    assert_same_weights,
+    class_folders,
+    fit,
+    index_at,
+    netlib,
+    read_until,
+    started,
+)
+
+BUILD = """
+import sys, time
+from pathlib import Path
+from data import cache
+from data.observer import Observer
+from data.layouts import index_folder
+cache.COMMIT_SECONDS = 0
+def progress(task, done, total):
+    print("decoded", done, flush=True)
+    time.sleep(float(sys.argv[1]))
+index = index_folder(Path("photos").absolute(), None, Observer())
+print("sum", cache.cached_images(index, 8, "stretch", Path("cache"), 1, Observer(progress=progress)).pixels.sum())
+"""
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return class_folders(tmp_path / "photos", {"a": 50, "b": 50})
+
+
+def build(photos, size=8, name="cache"):
+    """The images, and the progress that was reported on the way."""
+    steps = []
+    observer = Observer(progress=lambda task, done, total: steps.append(done))
+    return cached_images(
+        index_at(photos), size, "stretch", photos.parent / name, 2, observer
+    ), steps
+
+
+def test_a_warm_cache_decodes_nothing_until_a_file_or_the_size_changes(photos):
+    assert build(photos)[1] == [32, 64, 96, 100]
+    assert build(photos)[1] == []
+    assert build(photos, size=9)[0].pixels.shape == (100, 9, 9, 3)
+    for colour in (10, 20):  # the same length and modification time, as `cp -p` may leave
+        Image.new("RGB", (4, 4), (colour,) * 3).save(photos / "a/0.png", "BMP")
+        os.utime(photos / "a/0.png", (1, 1))
+        assert (build(photos)[0].pixels[0] == colour).all()
+
+
+def test_a_damaged_cache_is_rebuilt(photos):
+    expected = build(photos)[0].pixels.copy()
+    os.truncate(next(photos.parent.glob("cache/images/*/pixels")), 100)
+    np.testing.assert_array_equal(build(photos)[0].pixels, expected)
+
+
+def test_a_killed_build_goes_on_where_it_was(photos):
+    with started(sys.executable, "-c", BUILD, 60) as builder:
+        read_until(builder, "decoded 32")
+    images, steps = build(photos)
+    assert steps == [64, 96, 100]
+    np.testing.assert_array_equal(images.pixels, build(photos, name="fresh")[0].pixels)
+
+
+def test_two_jobs_build_one_cache_once(photos):
+    with started(sys.executable, "-c", BUILD, 0.2) as other:
+        read_until(other, "decoded 32")
+        images, steps = build(photos)
+        assert f"sum {images.pixels.sum()}" in other.communicate()[0]
+    assert steps == []
+
+
+def test_grey_files_give_one_channel(tmp_path):
+    for number in range(2):
+        (tmp_path / f"grey/{number}").mkdir(parents=True)
+        Image.new("L", (4, 4), number).save(tmp_path / f"grey/{number}/x.png")
+    assert build(tmp_path / "grey")[0].shape.channels == 1
+
+
+def test_without_room_images_are_decoded_on_the_fly_to_the_same_result(
+    photos, tmp_path, monkeypatch
+):
+    options = [*QUICK, "--data", photos, "--epochs", 2, "--rotate", 10]
+    fit(tmp_path / "stored", *options)
+    monkeypatch.setattr(cache, "DISK_SHARE", 0)
+    assert isinstance(build(photos)[0].pixels, OnTheFly)
+    fit(tmp_path / "flying", *options, "--cache-dir", "cache")
+    assert_same_weights(tmp_path / "stored", tmp_path / "flying")
+    assert {path.stat().st_size for path in tmp_path.glob("cache/images/*/pixels")} == {0}
+
+
+def test_the_cache_command_shows_and_clears_only_our_entries(photos, tmp_path, capsys):
+    build(photos)
+    (tmp_path / "cache/images/holiday").mkdir()
+    netlib("cache", "--cache-dir", "cache")
+    assert f"{photos} at 8 px" in capsys.readouterr().out
+    netlib("cache", "clear", "--cache_dir=cache")
+    assert [path.name for path in tmp_path.glob("cache/images/*/")] == ["holiday"]

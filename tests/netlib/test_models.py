@@ -1,0 +1,145 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from netlib.models import cpu_layers
+from netlib.models.errors import ModelError
+from netlib.models.pretrained import find_weights, normalisation_of
+from netlib.models.registry import MODELS, architecture, build
+from netlib.models.saved import load_model, metadata_of, save_model
+from netlib.models.spec import Spec
+
+TEN = tuple("0123456789")
+
+
+def settled(model):
+    """With batch-norm statistics and scales that are not their defaults."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for tensor in (layer.weight.data, layer.running_var, layer.running_mean):
+                tensor.uniform_(0.5, 1)
+    return model.eval()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", [*MODELS, "timm/mobilenetv3_small_050", "timm/test_vit"])
+def test_every_model_runs_forward_and_backward_at_its_smallest_size(name, channels):
+    size = 32 if name.startswith("timm/") else MODELS[name].min_size
+    model = build(Spec(name, ("a", "b", "c"), size, channels))
+    logits = model(torch.rand(2, channels, size, size))
+    logits.square().sum().backward()
+    assert logits.shape == (2, 3)
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_parameter_counts_are_the_published_ones():
+    assert build(Spec("lenet", TEN, 28, 1)).parameter_count == 61_706
+    assert build(Spec("resnet50", TEN * 100, 224, 3)).parameter_count == 25_557_032
+
+
+def test_a_size_too_small_or_a_misspelt_name_says_what_would_do():
+    with pytest.raises(ModelError, match="needs --image-size 63 or more"):
+        build(Spec("alexnet", TEN, 62, 3))
+    with pytest.raises(ModelError, match="Did you mean resnet50"):
+        architecture("resnet5o")
+    with pytest.raises(ModelError, match="Did you mean timm/convnext_tiny"):
+        architecture("timm/convnext_tin")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "side"),
+    [
+        (1, 1, 0, 4),
+        (1, 2, 0, 5),
+        (3, 1, 1, 1),
+        (3, 2, 1, 2),
+        (3, 1, 1, 4),
+        (3, 2, 1, 5),
+        (5, 1, 2, 3),
+        (3, 2, 0, 4),
+    ],
+)
+def test_matmul_convolutions_equal_torch_s(kernel, stride, padding, side):
+    assert_same_training(nn.Conv2d(64, 8, kernel, stride, padding), torch.randn(3, 64, side, side))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
+def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
+    maps = torch.randn(50, 6, 28, 28) * 2 + torch.linspace(0, 3, 28)
+    assert_same_training(settled(nn.BatchNorm2d(6)).train(), maps.to(dtype), tolerance)
+
+
+def assert_same_training(layer, maps, tolerance=1e-4):
+    ours = copy.deepcopy(layer)
+    cpu_layers.use_cpu_layers(ours, bf16=True)
+    assert type(ours) is not type(layer)
+    outcomes = []
+    for version in (layer, ours):
+        inputs = maps.to(memory_format=torch.channels_last).requires_grad_()
+        output = version(inputs)
+        slope = torch.rand(output.shape, generator=torch.Generator().manual_seed(0))
+        slopes = torch.autograd.grad(
+            (output * (slope + output.detach())).sum(), [inputs, *version.parameters()]
+        )
+        outcomes.append([output, *slopes, *version.buffers()])
+    torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["lenet-bn", "resnet18", "cnn4", "fastnet"])
+def test_a_saved_model_and_its_folded_copy_give_the_same_logits(name, tmp_path):
+    spec = Spec(name, ("猫", "b"), 32, 1, "pad", (0.2,), (0.3,), temperature=0.5)
+    model, images = settled(build(spec)), torch.rand(2, 1, 32, 32)
+    save_model(model, tmp_path / "model.safetensors")
+    loaded = load_model(tmp_path / "model.safetensors")
+    assert loaded.spec == spec
+    assert torch.equal(loaded(images), model(images))
+    torch.testing.assert_close(
+        loaded.for_inference(torch.float32)(images), model(images), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_foreign_and_newer_model_files_are_refused(resnet18_weights):
+    with pytest.raises(ModelError, match="not a model that netlib wrote"):
+        load_model(resnet18_weights)
+    save_file(
+        {}, "new.safetensors", metadata_of(Spec("lenet", TEN, 28, 1)) | {"format_version": "2"}
+    )
+    with pytest.raises(ModelError, match="newer netlib"):
+        load_model("new.safetensors")
+
+
+@pytest.mark.parametrize("name", ["resnet18", "timm/resnet18"])
+def test_pretrained_weights_give_torchvision_s_features_for_grey_too(name, resnet18_weights):
+    from torchvision.models import resnet18
+    from torchvision.transforms.v2.functional import normalize
+
+    mean, std = normalisation_of(name, "")
+    model = build(Spec(name, TEN, 32, 1, mean=mean, std=std, pretrained=True), resnet18_weights)
+    model.freeze(train_dense=False)
+    original, images = resnet18().eval(), torch.rand(2, 1, 32, 32)
+    original.load_state_dict(load_file(resnet18_weights))
+    original.fc = nn.Identity()
+    expected = original(normalize(images.expand(-1, 3, -1, -1), mean, std))
+    torch.testing.assert_close(model.train().frozen_part()(images), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_wrong_missing_or_pickled_weights_are_errors(resnet18_weights):
+    spec = Spec("resnet50", TEN, 32, 3, pretrained=True)
+    with pytest.raises(ModelError, match="does not hold resnet50 weights"):
+        build(spec, resnet18_weights)
+    with pytest.raises(ModelError, match="Cannot build timm/resnet34"):
+        build(replace(spec, name="timm/resnet34"), resnet18_weights)
+    with pytest.raises(ModelError, match="does not exist"):
+        find_weights("weights/absent.safetensors")
+    for name in ("weights.pth", "disguised.safetensors"):
+        torch.save({}, name)
+        with pytest.raises(ModelError, match="never loaded"):
+            find_weights(name)
+
+
+def test_timm_weights_bring_their_own_normalisation():
+    assert normalisation_of("timm/vit_tiny_patch16_224", "") == ((0.5,) * 3, (0.5,) * 3)

@@ -1,0 +1,160 @@
+"""Small generated datasets, and ways to start real jobs."""
+
+import contextlib
+import csv
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import train
+from data.cache import cached_images
+from data.dataset import split_dataset
+from data.observer import Observer
+from data.sources import index_of
+from data.split import SplitRule
+from data.table import Columns
+from netlib.commands.main import dispatch
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+PYTHON = [sys.executable, ROOT / "train.py"]
+LAUNCH = [BIN / "accelerate", "launch"]
+TWO_RANKS = [ROOT / "launch/processes.sh", "2"]
+QUICK = ["--model", "lenet-bn", "--data", "digits", "--epochs", "2", "--no-report"]
+# Dropout, batch norm and augmentation: all that a resume could get wrong.
+NOISY = "--model cnn4 --data digits --image-size 16 --epochs 3 --batch-size 128".split()
+NOISY += "--optimizer adamw --rotate 10 --mixup 0.2 --ema 0.9 --log-every 4 --no-report".split()
+
+
+def noise(seed, size=(16, 16), tint=0):
+    """A picture unlike any other, whose `tint` channel is bright enough to learn."""
+    pixels = np.random.default_rng(seed).integers(0, 100, (*size[::-1], 3), np.uint8)
+    pixels[..., tint % 3] += 150
+    return Image.fromarray(pixels)
+
+
+def write_images(root, names, tint=0, seed=0):
+    for number, name in enumerate(names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        noise([seed, number, *str(name).encode()], tint=tint).save(root / name, "PNG")
+    return root
+
+
+def class_folders(root, sizes):
+    for tint, (label, count) in enumerate(sizes.items()):
+        names = [f"{label}/{number}.png" for number in range(count)]
+        write_images(root, names, tint, seed=list(root.name.encode())[-1])
+    return root
+
+
+def index_at(path, notices=None, **columns):
+    observer = Observer(notices.append) if notices is not None else Observer()
+    cache = Path(os.environ["NETLIB_CACHE_DIR"])
+    return index_of(str(path), cache, cache, Columns(**columns), observer)
+
+
+def dataset_at(path, notices=None, size=8):
+    observer = Observer(notices.append) if notices is not None else Observer()
+    index = index_at(path, notices)
+    images = cached_images(
+        index, size, "stretch", Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer
+    )
+    return split_dataset(index, images, SplitRule(0, 0.1, 0.1), observer)
+
+
+def fit(out, *options):
+    """Train in this process. Returns result.json."""
+    assert train.train([*map(str, options), "--out", str(out)]) == 0
+    return result_of(out)
+
+
+def netlib(*words):
+    return dispatch([*map(str, words)])
+
+
+def result_of(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def rows_of(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def history_of(folder):
+    """The history without the figures that depend on the clock."""
+    points = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [
+        {k: v for k, v in p.items() if k not in ("images_per_second", "memory_gb")} for p in points
+    ]
+
+
+def weights_of(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def assert_same_weights(one, other, tolerance=0.0):
+    torch.testing.assert_close(weights_of(one), weights_of(other), rtol=0, atol=tolerance)
+
+
+@contextlib.contextmanager
+def started(*words, cwd=None, **variables):
+    """A running command, ended with all its descendants when the block is left."""
+    process = psutil.Popen(
+        [*map(str, words)],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for member in (*process.children(recursive=True), process):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+        process.wait()
+        process.stdout.close()
+
+
+def run(*words, status=0, **variables):
+    """The output of a command that must end with `status`."""
+    with started(*words, **variables) as process:
+        output = process.communicate(timeout=300)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        line = process.stdout.readline()
+        assert line, f"no {text!r} in:\n{seen}"
+        seen += line
+    return seen
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
