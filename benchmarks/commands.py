@@ -2,14 +2,18 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+from netlib.history import Point, read_history
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -20,6 +24,7 @@ LAUNCH = (BIN / "accelerate", "launch", ROOT / "train.py")
 class Timed:
     seconds: float
     result: dict[str, Any]
+    speed: float  # training images per second
 
 
 def timed(*words: object, **variables: str) -> tuple[float, str]:
@@ -41,7 +46,17 @@ def netlib_run(*options: object, launcher: Sequence[object] = LAUNCH, **variable
     with tempfile.TemporaryDirectory() as scratch:
         folders = ("--out", f"{scratch}/run", "--cache-dir", f"{scratch}/cache")
         seconds, _ = timed(*launcher, *options, *folders, **variables)
-        return Timed(seconds, json.loads(Path(scratch, "run/result.json").read_bytes()))
+        result = json.loads(Path(scratch, "run/result.json").read_bytes())
+        return Timed(
+            seconds, result, training_speed(read_history(Path(scratch, "run/metrics.jsonl")))
+        )
+
+
+def training_speed(history: Sequence[Point]) -> float:
+    """Images per second over all training steps: each point's speed, weighed by its steps."""
+    points: list[Any] = [point for point in history if point.get("images_per_second")]
+    steps = [b - a for a, b in pairwise([0, *(point["step"] for point in points)])]
+    return statistics.harmonic_mean([point["images_per_second"] for point in points], steps)
 
 
 def print_row(*cells: object) -> None:

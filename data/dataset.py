@@ -9,7 +9,7 @@ import xxhash
 
 from data.cache import Images
 from data.errors import UserError, first_few
-from data.files import digest
+from data.files import digest, stamp
 from data.index import Index, Skipped
 from data.observer import Observer
 from data.split import SPLITS, SplitRule, assign_splits
@@ -33,6 +33,11 @@ class Dataset:
         rows = self.rows[split]
         labelled = np.stack([self.images.digests[rows], self.labels[rows].astype(np.uint64)])
         return digest(self.classes, xxhash.xxh3_128_hexdigest(labelled.data))
+
+    def roll_call(self, split: str) -> str:
+        """Of the split's names, labels and file sizes: the same at every image size."""
+        index = self.index
+        return digest([(*index.entries[r][:2], stamp(index.path(r))[0]) for r in self.rows[split]])
 
     def mean_and_deviation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Per channel, from 0 to 1, over an even sample of the training images."""

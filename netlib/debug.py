@@ -59,7 +59,12 @@ def _layers(plan: Plan) -> list[tuple[str, ...]]:
 
 def overfit(plan: Plan, job: Job) -> int:
     """Repeat one batch with nothing that resists memorising it, except the model's own dropout."""
-    plain = {"label_smoothing": 0.0, "weight_decay": 0.0, "balance": "none", **NO_AUGMENTATION}
+    plain: Given = {
+        "label_smoothing": 0.0,
+        "weight_decay": 0.0,
+        "balance": "none",
+        **NO_AUGMENTATION,
+    }
     learner, batches = assemble(replace(plan, settings=replace(plan.settings, **plain)), job)
     batch = batches.at(0)
     for step in range(1, OVERFIT_STEPS + 1):

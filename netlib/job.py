@@ -43,8 +43,8 @@ class Job:
         self.observer = Observer(self.terminal.notice, self.terminal.progress, watch.check)
         if self.world_size > 1:
             # On the host, so that agreeing never waits for a GPU.
-            self._each_step = dist.new_group(backend="gloo", timeout=timeout)
-            self._patient = dist.new_group(backend="gloo", timeout=SLOW_PHASE)
+            self._each_step: Any = dist.new_group(backend="gloo", timeout=timeout)
+            self._patient: Any = dist.new_group(backend="gloo", timeout=SLOW_PHASE)
 
     def describe(self) -> str:
         processes = "1 process" if self.world_size == 1 else f"{self.world_size} processes"

@@ -5,6 +5,7 @@ Nothing here imports torch: the thread count must be settled before that happens
 
 import argparse
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import yaml
 from data.errors import UserError
 from data.parallel import usable_cores
 
+ACCELERATE = re.compile(r"accelerate(-launch|\.commands\..+)?")
 LAUNCHER_OPTIONS = (
     "mixed_precision",
     "config_file",
@@ -40,7 +42,7 @@ def inspect_launch() -> Launch:
     except psutil.Error:
         words, environment = [], {}
     words = words[: max(0, len(words) - len(sys.argv))]  # less our script and its options
-    by_accelerate = any("accelerate" in Path(word).name for word in words[:4])
+    by_accelerate = any(ACCELERATE.fullmatch(Path(word).name) for word in words[:4])
     launched = by_accelerate or "TORCHELASTIC_RUN_ID" in os.environ
     told = _accelerate_options(words) if by_accelerate else {}
     _refuse_independent_copies(told)
@@ -67,7 +69,9 @@ def inspect_launch() -> Launch:
 
 
 def _accelerate_options(words: list[str]) -> dict[str, str]:
-    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    parser = argparse.ArgumentParser(
+        add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
+    )
     for name in LAUNCHER_OPTIONS:
         parser.add_argument(f"--{name}", f"--{name.replace('_', '-')}")
     flags = vars(parser.parse_known_args(words)[0])

@@ -180,7 +180,7 @@ def _digest(weights: Path | None) -> str:
     if weights is None:
         return ""
     with weights.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _write_split(folder: Path, dataset: Dataset) -> None:

@@ -12,17 +12,16 @@ from data.errors import UserError
 from data.named import DATASETS
 from data.sources import Outline
 from netlib.hardware import native_precision
-from netlib.models.registry import check_size
+from netlib.models.registry import architecture, check_size
 from netlib.settings import Given, Settings, cache_folder, data_folder
 
 NO_AUGMENTATION = {entry.name: 0.0 for entry in fields(Augmentation)}
-PUBLISHED_SPLITS: dict[str, Given] = {
+PUBLISHED: dict[str, Given] = {
     "dogs-vs-cats": {"test_fraction": 0.2, "val_fraction": 0.08},
     "fashion-mnist": {"val_fraction": 0.05},
 }
 
 PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0, "jitter": 0.2}
-LIGHT_AUGMENTATION = {"shift": 0.04, "erase": 0.3}
 
 
 class Family(NamedTuple):
@@ -32,17 +31,17 @@ class Family(NamedTuple):
     lr: float
     smallest_size: int
     steps: int  # on a few grey images
-    epochs: int  # on many
-    augmentation: Given  # on many; a small model needs none
+    many: Given  # on many
 
 
 FAMILIES = {
-    "lenet": Family("muon", 1e-2, 28, 400, 15, {}),
-    "compact": Family("muon", 1e-2, 16, 200, 25, LIGHT_AUGMENTATION),
-    "resnet": Family("adamw", 5e-3, 32, 110, 10, LIGHT_AUGMENTATION),
-    "plain": Family("adamw", 3e-4, 32, 180, 10, LIGHT_AUGMENTATION),
-    "timm": Family("adamw", 1e-3, 32, 400, 10, LIGHT_AUGMENTATION),
+    "lenet": Family("muon", 1e-2, 28, 400, {"epochs": 16}),
+    "compact": Family("muon", 1e-2, 16, 200, {"epochs": 11, "shift": 0.04, "erase": 0.3}),
+    "resnet": Family("adamw", 4e-3, 32, 110, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
+    "plain": Family("adamw", 5e-4, 32, 250, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
+    "timm": Family("adamw", 1e-3, 32, 400, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
 }
+MIRRORED = ("coil20", "fashion-mnist")  # grey, but a mirror image is known to keep its class
 
 _COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
 _COIL |= {"rotate": 10.0, "shift": 0.1}
@@ -72,8 +71,8 @@ def resolve(given: Given, outline: Outline, device: torch.device) -> Settings:
         recipe = _tuned(chosen, outline, device)
     if not given.get("augment", True):
         recipe = recipe | NO_AUGMENTATION
-    precision = {"precision": native_precision(device)}
-    settings = precision | PUBLISHED_SPLITS.get(given["data"], {}) | recipe | chosen
+    precision: Given = {"precision": native_precision(device)}
+    settings = precision | PUBLISHED.get(given["data"], {}) | recipe | chosen
 
     check_size(settings["model"], settings["image_size"])
     steps = settings["epochs"] * outline.count // settings["batch_size"]
@@ -119,6 +118,10 @@ def _tuned(chosen: Given, outline: Outline, device: torch.device) -> Given:
         else _from_scratch(chosen, outline, device)
     )
     common = {"schedule": "onecycle", "warmup": 0.2, "label_smoothing": 0.1, "weight_decay": 0.05}
+    if chosen.get("optimizer") in ("sgd", "adam"):  # their decay is a penalty on the loss
+        common["weight_decay"] = 5e-4 if chosen["optimizer"] == "sgd" else 0.0
+    if chosen.get("optimizer") == "sgd":
+        rule["lr"] = min(0.05, 20 * rule["lr"])
     return common | {"balance": "weight" if outline.skewed else "none"} | rule
 
 
@@ -154,9 +157,10 @@ def _from_scratch(chosen: Given, outline: Outline, device: torch.device) -> Give
     # staged or scanned: a flip may change their class, and a few passes learn them.
     if outline.side > 128 or not outline.grey:
         return rule | PHOTO_AUGMENTATION | {"epochs": _epochs(outline, batch, 1500, 20)}
+    rule["hflip"] = 0.5 if chosen["data"] in MIRRORED else 0.0
     if outline.count >= 10_000:
-        return rule | {"epochs": family.epochs} | family.augmentation
-    return rule | {"epochs": _epochs(outline, batch, family.steps, 5)}
+        return rule | {"weight_decay": 0.2} | family.many
+    return rule | {"epochs": _epochs(outline, batch, family.steps, 5), "shift": 0.04, "scale": 0.1}
 
 
 def _batch(outline: Outline, smallest: int, largest: int) -> int:

@@ -61,7 +61,7 @@ def score_best(plan: Plan, trainer: Trainer, learner: Learner, source: Source, j
         "precision": settings.precision,
         "device": job.describe(),
         "counts": {split: len(members) for split, members in dataset.rows.items()},
-        "test_fingerprint": dataset.fingerprint("test"),
+        "test_fingerprint": dataset.roll_call("test"),
         "classes": dataset.classes,
         "skipped_files": [path for path, _ in dataset.skipped],
         "duplicates": [path for path, _ in dataset.duplicates],

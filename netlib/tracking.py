@@ -64,12 +64,10 @@ class Tracker:
                 limit = min(limit, waited + STOPPING_SECONDS)
             self._thread.join(0.1)
             waited += 0.1
-        if stopping():
-            return
-        if self._thread.is_alive():
-            self._trouble("W&B did not finish in time.")
-        elif self._upload:
+        if self._upload:
             self._notice(f"W&B recorded offline. To upload: {self._upload}")
+        elif self._thread.is_alive() and not stopping():
+            self._trouble("W&B did not finish in time.")
 
     def _work(self) -> None:
         run = None

@@ -21,7 +21,7 @@ def run(options: Namespace) -> int:
             f"--onnx names the file to write, and {options.onnx} does not end in .onnx."
         )
     model = open_model(options.run).for_inference(torch.float32)
-    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.to(memory_format=torch.contiguous_format)
     spec = model.spec
     for parameter in model.head.parameters():
         parameter.div_(spec.temperature)

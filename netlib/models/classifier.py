@@ -53,7 +53,7 @@ class Classifier(nn.Sequential):
             nn.init.zeros_(self.head.weight)
             nn.init.zeros_(self.head.bias)
         self._frozen_stages = 0
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.train()
 
     def freeze(self, train_dense: bool) -> None:

@@ -68,7 +68,7 @@ def normalisation_of(name: str, source: str) -> tuple[tuple[float, ...], tuple[f
 def load_backbone(body: Body, path: Path, name: str) -> None:
     """Fill every weight of `body` from a file with torchvision's, timm's or netlib's keys."""
     stored = load_file(path)
-    wanted = [
+    wanted: list[tuple[torch.Tensor, tuple[str, ...]]] = [
         (tensor, (key, f"backbone.{key}")) for key, tensor in body.backbone.state_dict().items()
     ]
     for key, tensor in body.dense.state_dict().items():

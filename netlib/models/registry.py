@@ -101,11 +101,13 @@ def _initialise(body: Body) -> None:
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
         elif isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm1d | nn.BatchNorm2d):
             layer.reset_parameters()
+    # A ResNet learns in far fewer steps when each block starts with one path silent. Where a block
+    # halves the map that is its shortcut, which would ignore three pixels of every four.
     for block in layers:
         if hasattr(block, "downsample"):
-            # A ResNet whose blocks start as the identity learns in far fewer steps.
-            last_norm = [part for part in block.children() if isinstance(part, nn.BatchNorm2d)][-1]
-            nn.init.zeros_(last_norm.weight)
+            silent = block if block.stride == 1 else block.get_submodule("downsample")
+            norms = [part for part in silent.children() if isinstance(part, nn.BatchNorm2d)]
+            nn.init.zeros_(norms[-1].weight)
 
 
 def _timm_body(spec: Spec, weights: Path | None) -> Body:

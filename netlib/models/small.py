@@ -57,15 +57,18 @@ class Residual(nn.Sequential):
 
 
 def fastnet(spec: Spec) -> Body:
-    """Stages of conv, pool and a residual conv, until the map is at most 4 pixels wide."""
+    """Stages of conv, pool and a residual conv, until the map is at most 7 pixels wide."""
 
     def block(inputs: int, outputs: int, *pool: nn.Module) -> list[nn.Module]:
         conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         return [conv, *pool, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
-    layers = block(spec.channels, 32, nn.MaxPool2d(2))
-    width, side = 32, spec.image_size // 2
-    while side > 4:
+    width, side = 32, spec.image_size
+    if side > 32:
+        layers, side = block(spec.channels, width, nn.MaxPool2d(2)), side // 2
+    else:  # a small image has no detail to spare
+        layers = block(spec.channels, width)
+    while side > 7:
         wider = min(2 * width, 128)
         layers += [*block(width, wider, nn.MaxPool2d(2)), Residual(*block(wider, wider))]
         width, side = wider, side // 2

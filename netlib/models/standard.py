@@ -52,12 +52,15 @@ def timm_network(spec: Spec, weights_file: str | None = None) -> Body:
 
     name = spec.name.removeprefix("timm/")
     config = timm.get_pretrained_cfg(name)
+    size: dict[str, Any] = (
+        {"img_size": spec.image_size} if config and config.fixed_input_size else {}
+    )
     network: Any = timm.create_model(
         name,
         pretrained=weights_file is not None,
         pretrained_cfg_overlay={"file": weights_file, "custom_load": False},
         num_classes=0,
         in_chans=spec.network_channels,
-        **({"img_size": spec.image_size} if config and config.fixed_input_size else {}),
+        **size,
     )
     return Body(network, nn.Identity(), getattr(network, "head_hidden_size", network.num_features))

@@ -44,7 +44,9 @@ def look_inside(
     """Grad-CAM over each image, and the first image's feature maps by layer name."""
     outputs: dict[nn.Module, Tensor] = {}
     deepest: list[Tensor] = []
-    convs = {m: name for name, m in model.named_modules() if isinstance(m, nn.Conv2d)}
+    convs: dict[nn.Module, str] = {
+        m: name for name, m in model.named_modules() if isinstance(m, nn.Conv2d)
+    }
 
     def keep(layer: nn.Module, _: object, output: object) -> None:
         if not isinstance(output, Tensor) or output.ndim != 4 or output.shape[2] != output.shape[3]:

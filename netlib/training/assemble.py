@@ -44,4 +44,12 @@ def assemble(plan: Plan, job: Job) -> tuple[Learner, TrainingBatches]:
         world_size=job.world_size,
         accumulate=settings.accumulate,
     )
+    _keep_statistics_fresh(network, settings.epochs * batches.order.steps_per_epoch)
     return Learner(network, torch.from_numpy(class_weights).float(), settings, job), batches
+
+
+def _keep_statistics_fresh(network: nn.Module, steps: int) -> None:
+    """In a short run, batch norm's usual average would still hold the weights of long ago."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.momentum is not None:
+            layer.momentum = max(layer.momentum, min(0.3, 25 / steps))

@@ -30,7 +30,8 @@ def progress(task, done, total):
     print("decoded", done, flush=True)
     time.sleep(float(sys.argv[1]))
 index = index_folder(Path("photos").absolute(), None, Observer())
-print("sum", cache.cached_images(index, 8, "stretch", Path("cache"), 1, Observer(progress=progress)).pixels.sum())
+images = cache.cached_images(index, 8, "stretch", Path("cache"), 1, Observer(progress=progress))
+print("sum", images.pixels.sum())
 """
 
 

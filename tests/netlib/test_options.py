@@ -33,7 +33,8 @@ def test_spellings_and_sweep_style_booleans():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_means_what_flags_mean_and_flags_win(encoding, tmp_path):
-    text = "lr: 1e-3\r\nbatch-size: 8\r\nepochs: 3\r\naugment: no\r\nwandb_name: 007\r\nwandb_tags: [a, b]\r\nseed:\r\n"
+    text = "lr: 1e-3\r\nbatch-size: 8\r\nepochs: 3\r\naugment: no\r\n"
+    text += "wandb_name: 007\r\nwandb_tags: [a, b]\r\nseed:\r\n"
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
     assert options("--config c.yaml --epochs 5") == options(
         "--lr 0.001 --batch-size 8 --epochs 5 --no-augment --wandb-name 007 --wandb-tags a,b"

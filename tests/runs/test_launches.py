@@ -30,7 +30,8 @@ from tests.support import (
 SCRIPT = ROOT / "train.py"
 # 1,437 images in batches of 100 end in a short one.
 PLAIN = "--model lenet-relu --data digits --epochs 2 --batch-size 100 --precision fp32".split()
-PLAIN += "--optimizer sgd --lr 0.05 --rotate 15 --shift 0.1 --cutmix 1 --clip-grad 0.5 --no-report".split()
+PLAIN += "--optimizer sgd --lr 0.05 --rotate 15 --shift 0.1 --cutmix 1".split()
+PLAIN += "--clip-grad 0.5 --no-report".split()
 
 
 def test_a_bare_launch_uses_every_core_and_draws_a_bar(tmp_path, monkeypatch):

@@ -1,0 +1,149 @@
+"""netlib against its peers: whole commands from a cold cache, side by side.
+
+python -m benchmarks.speed [JOB ...]     on a CPU, or on CUDA where there is one
+"""
+
+import argparse
+import gzip
+import json
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from benchmarks.commands import netlib_run, print_header, print_row, timed
+from data.observer import SILENT
+from data.sources import index_of
+from data.split import SplitRule, assign_splits
+from data.table import Columns
+from netlib.hardware import best_device, device_name
+from netlib.recipes import PUBLISHED
+from netlib.settings import Settings, cache_folder, data_folder
+
+
+@dataclass(frozen=True)
+class Race:
+    data: str
+    ours: str
+    peers: tuple[str, ...]
+
+
+def _on_gpu(data: str, model: str, size: int, batch: int, epochs: int) -> Race:
+    return Race(
+        data,
+        f"--model {model} --image-size {size} --batch-size {batch} --epochs {epochs}",
+        (f"timm --model {model} --size {size} --batch {batch} --epochs {epochs}",),
+    )
+
+
+RACES = {
+    "main": Race(
+        "coil20",
+        "--model resnet50",
+        (
+            "timm --model resnet50 --size 64 --batch 32 --epochs 4",
+            "timm --model resnet50 --size 32 --batch 64 --epochs 4",
+            "plain --model resnet50 --size 128 --batch 32 --epochs 30 --lr 1e-3 --target 0.993",
+        ),
+    ),
+    "lenet": Race(
+        "fashion-mnist",
+        "--model lenet-bn --epochs 1",
+        ("plain --model lenet-bn --size 28 --batch 256 --epochs 10 --lr 0.01 --target 0.877",),
+    ),
+    "fastnet": Race(
+        "fashion-mnist",
+        "--model fastnet --epochs 2",
+        ("timm --model resnet18 --size 28 --batch 256 --epochs 4 --lr 4e-3 --no-augment",),
+    ),
+    "frozen": Race(
+        "dogs-vs-cats",
+        "--model resnet18 --pretrained --freeze",
+        ("fastai --model resnet18 --size 224 --batch 64 --epochs 1",),
+    ),
+    "gpu-lenet": _on_gpu("fashion-mnist", "lenet-bn", 28, 256, 5),
+    "gpu-cnn4": _on_gpu("dogs-vs-cats", "cnn4", 128, 64, 20),
+    "gpu-resnet": _on_gpu("coil20", "resnet50", 128, 64, 10),
+}
+
+
+def peer_folder(data: str, seed: int, scratch: Path) -> Path:
+    """netlib's split for this seed, as the folders that the peers read. Not part of their time."""
+    index = index_of(data, data_folder(""), cache_folder(""), Columns(), SILENT)
+    folder = scratch / f"{data}-{0 if index.packed else seed}"
+    if folder.exists():
+        return folder
+    settings = Settings(**PUBLISHED.get(data, {}))
+    rule = SplitRule(seed, settings.val_fraction, settings.test_fraction)
+    splits, _ = assign_splits(index.entries, range(len(index.entries)), rule)
+    pixels = index.packed.load() if index.packed else None
+    for row, (entry, split) in enumerate(zip(index.entries, splits, strict=True)):
+        target = folder / split / entry.label.replace("/", "-") / Path(entry.name).name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if pixels is None:
+            target.symlink_to(index.path(row))
+        else:
+            Image.fromarray(pixels[row]).save(f"{target}.png")
+    for packed in index.root.glob("*-ubyte.gz"):  # the plain script uses torchvision's dataset
+        (folder / "FashionMNIST/raw").mkdir(parents=True, exist_ok=True)
+        (folder / "FashionMNIST/raw" / packed.stem).write_bytes(
+            gzip.decompress(packed.read_bytes())
+        )
+    return folder
+
+
+def race(entry: Race, seeds: int, scratch: Path) -> None:
+    times: dict[str, list[float]] = defaultdict(list)
+    scores: dict[str, list[float]] = defaultdict(list)
+    speeds: dict[str, list[float]] = defaultdict(list)
+    ours = f"netlib {entry.ours}"
+    for seed in range(seeds):
+        run = netlib_run("--data", entry.data, *entry.ours.split(), "--seed", seed)
+        figures = {
+            ours: (run.seconds, {"accuracy": run.result["test_accuracy"], "speed": run.speed})
+        }
+        folder = peer_folder(entry.data, seed, scratch)
+        for peer in entry.peers:
+            name, *options = peer.split()
+            seconds, output = timed(
+                sys.executable, "-m", "benchmarks.peers", name, folder, *options, "--seed", seed
+            )
+            figures[peer] = (seconds, json.loads(output.splitlines()[-1]))
+        for name, (seconds, reported) in figures.items():
+            times[name].append(seconds)
+            scores[name].append(100 * reported["accuracy"])
+            speeds[name].append(reported.get("speed", 0))
+    for name, seconds in times.items():
+        print_row(
+            entry.data,
+            f"`{name}`",
+            ", ".join(f"{score:.1f}" for score in scores[name]),
+            f"{statistics.median(speeds[name]):,.0f}" if any(speeds[name]) else "",
+            f"{statistics.median(seconds):.1f} s",
+            f"{statistics.median(seconds) / statistics.median(times[ours]):.2f}",
+        )
+
+
+def main() -> None:
+    device = best_device()
+    usual = [name for name in RACES if name.startswith("gpu") == (device.type == "cuda")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=usual, metavar="JOB", help=", ".join(RACES))
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(RACES):
+        parser.error(f"unknown job {unknown.pop()}")
+    print(f"{device_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print_header("Data", "Command", "Accuracy by seed", "Images/s", "Median time", "Times netlib's")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.jobs:
+            race(RACES[name], options.seeds, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
