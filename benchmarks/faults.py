@@ -66,7 +66,7 @@ def _start(folder: Path, ranks: int) -> psutil.Popen:
         else [ROOT / "launch/processes.sh", str(ranks)]
     )
     return psutil.Popen(
-        [*launcher, *OPTIONS, "--out", folder, "--cache-dir", folder.parent / "cache"],
+        [*map(str, (*launcher, *OPTIONS, "--out", folder, "--cache-dir", folder.parent / "cache"))],
         env=os.environ | {"OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -52,7 +52,7 @@ def growth(scratch: Path) -> None:
         options = ["--data", data, "--model", "lenet-relu", "--epochs", "1", "--wandb", "disabled"]
         options += ["--out", scratch / f"run-{count}", "--cache-dir", cache]
         began, peak = time.perf_counter(), 0
-        job = psutil.Popen([TRAIN, *options], stdout=subprocess.DEVNULL)
+        job = psutil.Popen([TRAIN, *map(str, options)], stdout=subprocess.DEVNULL)
         while job.poll() is None:
             private = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{job.pid}/status").read_text())
             peak = max([peak, *map(int, private)])

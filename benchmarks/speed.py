@@ -118,14 +118,14 @@ def race(entry: Race, seeds: int, scratch: Path) -> None:
             times[name].append(seconds)
             scores[name].append(100 * reported["accuracy"])
             speeds[name].append(reported.get("speed", 0))
-    for name, seconds in times.items():
+    for name, durations in times.items():
         print_row(
             entry.data,
             f"`{name}`",
             ", ".join(f"{score:.1f}" for score in scores[name]),
             f"{statistics.median(speeds[name]):,.0f}" if any(speeds[name]) else "",
-            f"{statistics.median(seconds):.1f} s",
-            f"{statistics.median(seconds) / statistics.median(times[ours]):.2f}",
+            f"{statistics.median(durations):.1f} s",
+            f"{statistics.median(durations) / statistics.median(times[ours]):.2f}",
         )
 
 

@@ -79,7 +79,8 @@ def _members(
         parts = (part for part in opened if part.isfile() or part.islnk())
         listed = ((part.name, part.size, partial(opened.extractfile, part)) for part in parts)
     total = 0
-    for count, (name, size, opener) in enumerate(listed, 1):
+    for count, member in enumerate(listed, 1):
+        name, size, opener = member
         name = name.replace("\\", "/")
         if name.startswith("/") or ".." in PurePosixPath(name).parts:
             raise UserError(f"{archive} holds {name}, which points outside the archive.")

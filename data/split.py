@@ -126,7 +126,8 @@ def _quotas(sizes: Counter[str], share: float, seed: int) -> dict[str, int]:
 def _take(pool: list[Unit], labels: Sequence[str], quotas: dict[str, int]) -> list[Unit]:
     """Units that bring the classes nearer their quotas and leave each something to train on."""
     left = Counter(labels[row] for unit in pool for row in unit)
-    taken, too_big = [], []
+    taken: list[Unit] = []
+    too_big: list[Unit] = []
     for unit in pool:
         if not any(quotas[labels[row]] for row in unit) and taken:
             continue

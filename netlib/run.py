@@ -56,7 +56,7 @@ def _publish(
         f"test/{key}": result[f"test_{key}"] for key in ("accuracy", "balanced_accuracy", "loss")
     }
     record({"step": trainer.progress.step, **scores})
-    pictures, tables = {}, {"per_class": result["per_class"]}
+    pictures = {}
     if plan.settings.report:
         try:
             pictures = write_report(plan, outcome, history, job.device)
@@ -65,7 +65,7 @@ def _publish(
     summary = {
         key: result[key] for key in ("test_accuracy", "test_count", "val_accuracy", "best_epoch")
     }
-    tracker.end(Ending(summary=summary, pictures=pictures, tables=tables))
+    tracker.end(Ending(summary=summary, pictures=pictures))
     results.mark_finished(plan, trainer, outcome)
 
 

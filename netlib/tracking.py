@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from netlib.history import Point
+from netlib.run_folder import REPORT
 from netlib.settings import Settings
 
 INIT_SECONDS = 10.0
@@ -25,7 +26,6 @@ class Ending:
     preempted: bool = False
     summary: dict[str, Any] = field(default_factory=dict)
     pictures: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
 class Tracker:
@@ -103,6 +103,7 @@ class Tracker:
                 # Only the error's type is shown: its text may quote the key.
                 cause = f"{type(error).__name__}: server out of reach, or key rejected"
                 self._trouble(f"W&B could not start ({cause}), so it records offline.")
+                wandb.teardown()  # the failed start still holds the run's id
         # This attempt records the whole history again, so earlier recordings would only repeat it.
         for earlier in self._root.glob(f"wandb/offline-run-*-{self._run_id}"):
             shutil.rmtree(earlier, ignore_errors=True)
@@ -133,13 +134,13 @@ class Tracker:
     def _finish(self, wandb: Any, run: Any, ending: Ending) -> None:
         if ending.preempted:
             run.mark_preempting()
-        media = {name: wandb.Image(picture) for name, picture in ending.pictures.items()}
-        for name, rows in ending.tables.items():
-            if rows:
-                media[name] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
-        if media:
-            run.log(media)
         run.summary.update(ending.summary)
+        if ending.pictures:
+            media = {name: wandb.Image(picture) for name, picture in ending.pictures.items()}
+            # The tables travel in the page. A wandb.Table is an artifact, staged outside the run
+            # folder, which an offline run that is uploaded from another machine would lose.
+            page = (self._folder / REPORT).read_text(encoding="utf-8")
+            run.log(media | {"report": wandb.Html(page, inject=False)})
         run.finish(exit_code=ending.exit_code)
 
     def _trouble(self, text: str) -> None:

@@ -57,7 +57,7 @@ def class_folders(root, sizes):
     return root
 
 
-def index_at(path, notices=None, **columns):
+def index_at(path, /, notices=None, **columns):
     observer = Observer(notices.append) if notices is not None else Observer()
     cache = Path(os.environ["NETLIB_CACHE_DIR"])
     return index_of(str(path), cache, cache, Columns(**columns), observer)
@@ -112,7 +112,7 @@ def started(*words, cwd=None, **variables):
     """A running command, ended with all its descendants when the block is left."""
     process = psutil.Popen(
         [*map(str, words)],
-        env=os.environ | {name: str(value) for name, value in variables.items()},
+        env={k: str(v) for k, v in (os.environ | variables).items() if v is not None},
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -147,7 +147,7 @@ def read_until(process, text):
     return seen
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

@@ -26,7 +26,7 @@ class StandIn(ThreadingHTTPServer):
 
     @property
     def variables(self):
-        return {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY, "WANDB_MODE": ""}
+        return {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY, "WANDB_MODE": None}
 
     def history(self):
         return [line for run in list(self.lines.values()) for _, line in sorted(run.items())]

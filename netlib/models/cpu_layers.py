@@ -61,9 +61,10 @@ class NarrowBatchNorm2d(nn.BatchNorm2d):
         rows = pixels.reshape(-1, abreast * self.num_features)
         with torch.no_grad():
             unused = torch.zeros(2, rows.shape[1])  # but they make the statistics fp32
-            moments = torch.batch_norm_update_stats(rows, *unused, 0.0)
+            moments = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0.0)
             means, variances = (moment.view(abreast, -1) for moment in moments)
             mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+            assert self.momentum is not None
             self.get_buffer("running_mean").lerp_(mean, self.momentum)
             self.get_buffer("running_var").lerp_(variance * count / (count - 1), self.momentum)
             self.get_buffer("num_batches_tracked").add_(1)
@@ -73,7 +74,7 @@ class NarrowBatchNorm2d(nn.BatchNorm2d):
 
 class _NormaliseRows(torch.autograd.Function):
     @staticmethod
-    def forward(  # type: ignore[override]
+    def forward(
         context: Any,
         rows: Tensor,
         weight: Tensor,
@@ -85,10 +86,10 @@ class _NormaliseRows(torch.autograd.Function):
         wide = torch.stack([mean, variance, weight, bias]).repeat(1, rows.shape[1] // len(mean))
         context.save_for_backward(rows, wide)
         context.eps, context.channels = eps, len(mean)
-        return functional.batch_norm(rows, *wide, eps=eps)
+        return functional.batch_norm(rows, wide[0], wide[1], wide[2], wide[3], eps=eps)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         rows, (mean, variance, weight, _) = context.saved_tensors
         eps, channels = context.eps, context.channels
         # First as if the statistics were constants, then what flows through them.
@@ -97,8 +98,8 @@ class _NormaliseRows(torch.autograd.Function):
         )
         sums = torch.stack(by_column).view(2, -1, channels).sum(1)
         factor = -weight * (variance + eps).rsqrt() * channels / rows.numel()
-        through = sums.repeat(1, len(mean) // channels) * factor
-        direct += functional.batch_norm(rows, mean, variance, *through, eps=eps)
+        scale, offset = sums.repeat(1, len(mean) // channels) * factor
+        direct += functional.batch_norm(rows, mean, variance, scale, offset, eps=eps)
         return direct, *sums, None, None, None
 
 

@@ -59,8 +59,9 @@ def timm_network(spec: Spec, weights_file: str | None = None) -> Body:
         name,
         pretrained=weights_file is not None,
         pretrained_cfg_overlay={"file": weights_file, "custom_load": False},
-        num_classes=0,
         in_chans=spec.network_channels,
         **size,
     )
+    # Only now: asked for another head, timm would load weights without checking that all are there.
+    network.reset_classifier(0)
     return Body(network, nn.Identity(), getattr(network, "head_hidden_size", network.num_features))

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from netlib.settings import Settings
 from netlib.training.optimizers import make_optimizer
 
 SYNC_BATCH_NORM_BELOW = 32  # images in one forward pass
+
+# Accelerate offers DDP's buffer switch only under the name that torch has deprecated.
+warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
 
 
 class Objective(nn.Module):

@@ -224,7 +224,7 @@ def test_on_skewed_data_balanced_accuracy_is_shown_and_picks_the_weights(
 @pytest.mark.parametrize(
     ("options", "status", "expected"),
     [
-        (["--dry-run", "--report"], 0, "backbone.0  Conv2d       6 x 28 x 28  156"),
+        (["--dry-run", "--report"], 0, "backbone.0 Conv2d 6 x 28 x 28 156"),
         (["--overfit"], 0, "The model memorised one batch"),
         (
             ["--overfit", "--lr", "0", "--batch-size", "8", "--optimizer", "sgd"],
@@ -236,7 +236,7 @@ def test_on_skewed_data_balanced_accuracy_is_shown_and_picks_the_weights(
 def test_debugging_keeps_nothing(options, status, expected, tmp_path, capsys):
     assert train.train([*QUICK, *options, "--out", "run"]) == status
     output = capsys.readouterr().out
-    assert expected in output and "could not be drawn" not in output
+    assert expected in " ".join(output.split()) and "could not be drawn" not in output
     assert not list(tmp_path.iterdir())
 
 

@@ -29,8 +29,8 @@ from tests.support import (
 
 SCRIPT = ROOT / "train.py"
 # 1,437 images in batches of 100 end in a short one.
-PLAIN = "--model lenet-relu --data digits --epochs 2 --batch-size 100 --precision fp32".split()
-PLAIN += "--optimizer sgd --lr 0.05 --rotate 15 --shift 0.1 --cutmix 1".split()
+PLAIN = "--model lenet --data digits --epochs 2 --batch-size 100 --precision fp32".split()
+PLAIN += "--optimizer sgd --lr 0.5 --rotate 15 --shift 0.1 --cutmix 1".split()
 PLAIN += "--clip-grad 0.5 --no-report".split()
 
 
@@ -68,6 +68,9 @@ def test_one_rank_two_ranks_and_accumulation_give_the_same_weights(tmp_path):
     fit(tmp_path / "accumulated", *PLAIN, "--accumulate", 3)
     run(*TWO_RANKS, *PLAIN, "--out", "two", "--accumulate", 2)
     assert result_of(tmp_path / "two")["world_size"] == 2
+    fit(tmp_path / "unturned", *PLAIN, "--rotate", 0)
+    with pytest.raises(AssertionError):  # the tolerance is tight enough to see augmentation
+        assert_same_weights(tmp_path / "one", tmp_path / "unturned", tolerance=1e-5)
     for other in ("two", "accumulated"):
         assert_same_weights(tmp_path / "one", tmp_path / other, tolerance=1e-5)
         for ours, theirs in zip(

@@ -82,7 +82,6 @@ def test_a_two_node_job_is_signalled_requeues_resumes_and_finishes(cluster, tmp_
     wait_for(lambda: logged("Epoch 1/"))
     run("scancel", "--batch", "--signal=USR1", job)  # what SLURM sends before the time limit
     wait_for(lambda: logged("Requeueing") and state() == "PENDING")
-    run("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_for(lambda: logged("Test accuracy") and state() == "COMPLETED", 240)
 
     saved = log.read_text().partition("Saved at step ")[2].partition(".")[0]

@@ -83,17 +83,17 @@ def test_a_killed_job_continues_its_run_with_every_point_once(server, tmp_path):
     assert server.summaries[name]["test_accuracy"] == result_of(tmp_path / "run")["test_accuracy"]
     assert server.exit_codes[name] == 0
     assert any("grad_cam" in path for path in server.uploads)
-    assert any("per_class" in path for path in server.uploads)
+    assert any("html/report" in path for path in server.uploads)
     assert_key_is_nowhere(tmp_path / "run", output)
 
 
 def test_without_a_key_it_records_offline_and_the_printed_command_uploads_it_all(server, tmp_path):
     command = [*PYTHON, *QUICK, "--epochs", 20, "--out", "my run"]
-    with started(*command, WANDB_MODE="") as job:
+    with started(*command, WANDB_MODE=None) as job:
         read_until(job, "Epoch 3/")
         job.send_signal(signal.SIGTERM)
         job.communicate()
-    output = run(*command, WANDB_MODE="")
+    output = run(*command, WANDB_MODE=None)
     upload = shlex.split(output.partition("To upload: ")[2].splitlines()[0])
     assert not server.runs
     assert len(list(tmp_path.glob("my run/wandb/offline-run-*"))) == 1
@@ -115,6 +115,9 @@ def test_a_failing_server_costs_one_notice(fault, server, tmp_path):
     output = run(*PYTHON, *QUICK, "--out", "run", **variables)
     assert output.count("metrics.jsonl has the whole history") == 1, output
     assert "Traceback" not in output and "wandb sync" in output
+    at_the_start = fault in ("down", "rejected key")
+    assert ("so it records offline" if at_the_start else "W&B is streaming") in output
+    assert len(list(tmp_path.glob("run/wandb/offline-run-*"))) == at_the_start
     assert history_of(tmp_path / "run")[-1]["test/accuracy"] > 0.9
     assert_key_is_nowhere(tmp_path / "run", output)
 
