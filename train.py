@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from netlib.launcher import inspect_launch
 from netlib.options import read_options
-from netlib.process import run_command, tuned_imports
+from netlib.process import run_command, tune_process
 from netlib.stopping import Stopped, StopWatch
 
 
@@ -17,10 +17,11 @@ def train(arguments: Sequence[str]) -> int:
         given.setdefault("precision", launch.precision)
 
     with contextlib.closing(StopWatch(given.get("max_minutes", 0), launch.launcher)) as watch:
-        with tuned_imports(launch.threads):  # only now, so that --help and mistakes answer at once
-            from netlib import announce, debug, run
-            from netlib.job import Job
-            from netlib.plan import planned
+        tune_process(launch.threads)
+        # Only now, so that --help and mistakes answer at once.
+        from netlib import announce, debug, run
+        from netlib.job import Job
+        from netlib.plan import planned
 
         job, plan = Job(launch.threads, watch), None
         try:

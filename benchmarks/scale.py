@@ -23,7 +23,7 @@ from data.layouts import index_folder
 from data.observer import SILENT
 from data.parallel import usable_cores
 from data.table import Columns
-from netlib.process import tuned_imports
+from netlib.process import tune_process
 from netlib.settings import data_folder
 
 NETLIB, TRAIN = BIN / "netlib", BIN / "netlib-train"
@@ -168,12 +168,12 @@ def commands(scratch: Path) -> None:
 
 def bare_forward(run: Path) -> float:
     """Images per second of the saved model on a ready batch, tuned as netlib tunes a process."""
-    with tuned_imports(usable_cores()):
-        import torch
+    tune_process(usable_cores())
+    import torch
 
-        from benchmarks.throughput import images_per_second
-        from netlib.hardware import autocast
-        from netlib.predict import open_model
+    from benchmarks.throughput import images_per_second
+    from netlib.hardware import autocast
+    from netlib.predict import open_model
 
     model = open_model(run)
     images = torch.rand(16, 3, model.spec.image_size, model.spec.image_size)

@@ -23,7 +23,7 @@ from benchmarks.commands import (
 )
 from data.parallel import usable_cores
 from netlib.history import History, Point
-from netlib.process import tuned_imports
+from netlib.process import tune_process
 from netlib.terminal import Terminal
 
 # data, image size, batch: each model's classic job, at sizes that two cores can time.
@@ -99,12 +99,12 @@ def plain_steps(model: str) -> Iterator[int]:
 
 def netlib_speeds(model: str) -> tuple[float, float]:
     """Of the real loop, with its history and checks, and of the step alone on a ready batch."""
-    with tuned_imports(usable_cores()):
-        from netlib.job import Job
-        from netlib.plan import planned
-        from netlib.stopping import Stopped, StopWatch
-        from netlib.training.assemble import assemble
-        from netlib.training.loop import Trainer
+    tune_process(usable_cores())
+    from netlib.job import Job
+    from netlib.plan import planned
+    from netlib.stopping import Stopped, StopWatch
+    from netlib.training.assemble import assemble
+    from netlib.training.loop import Trainer
 
     data, size, batch = JOBS[model]
     given = {"data": data, "model": model, "image_size": size, "batch_size": batch, "epochs": 1000}

@@ -6,7 +6,7 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from data.errors import UserError
@@ -48,19 +48,13 @@ def one_line(error: Exception) -> str:
     return str(error)
 
 
-@contextlib.contextmanager
-def tuned_imports(threads: int) -> Iterator[None]:
-    """Set the process up for tensor work; import torch inside."""
+def tune_process(threads: int) -> None:
+    """Set the process up for tensor work. Call it before importing torch."""
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: each step would otherwise page in its large tensors afresh.
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    # The imports make a million lasting objects, which the collector would walk again and again.
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    # Imports make a million lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)

@@ -31,15 +31,15 @@ class Family(NamedTuple):
     lr: float
     smallest_size: int
     steps: int  # on a few grey images
-    many: Given  # on many
+    epochs: int  # on many
 
 
 FAMILIES = {
-    "lenet": Family("muon", 1e-2, 28, 400, {"epochs": 16}),
-    "compact": Family("muon", 1e-2, 16, 200, {"epochs": 11, "shift": 0.04, "erase": 0.3}),
-    "resnet": Family("adamw", 4e-3, 32, 110, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
-    "plain": Family("adamw", 5e-4, 32, 250, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
-    "timm": Family("adamw", 1e-3, 32, 400, {"epochs": 10, "shift": 0.04, "erase": 0.3}),
+    "lenet": Family("muon", 1e-2, 28, 400, 16),
+    "compact": Family("muon", 1e-2, 16, 200, 11),
+    "resnet": Family("adamw", 4e-3, 32, 110, 10),
+    "plain": Family("adamw", 5e-4, 32, 300, 10),
+    "timm": Family("adamw", 1e-3, 32, 400, 10),
 }
 MIRRORED = ("coil20", "fashion-mnist")  # grey, but a mirror image is known to keep its class
 
@@ -159,8 +159,12 @@ def _from_scratch(chosen: Given, outline: Outline, device: torch.device) -> Give
         return rule | PHOTO_AUGMENTATION | {"epochs": _epochs(outline, batch, 1500, 20)}
     rule["hflip"] = 0.5 if chosen["data"] in MIRRORED else 0.0
     if outline.count >= 10_000:
-        return rule | {"weight_decay": 0.2} | family.many
-    return rule | {"epochs": _epochs(outline, batch, family.steps, 5), "shift": 0.04, "scale": 0.1}
+        rule |= {"epochs": family.epochs, "weight_decay": 0.2}
+        # A LeNet has too few weights to profit from harder examples.
+        return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
+    rule["epochs"] = _epochs(outline, batch, family.steps, 5)
+    # In a run as short as a ResNet's, augmentation only slows learning down.
+    return rule if model.family == "resnet" else rule | {"shift": 0.04, "scale": 0.1}
 
 
 def _batch(outline: Outline, smallest: int, largest: int) -> int:

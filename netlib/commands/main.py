@@ -10,7 +10,7 @@ from pathlib import Path
 from data.parallel import usable_cores
 from data.table import Columns
 from netlib.options import Parser, with_hyphens
-from netlib.process import run_command, tuned_imports
+from netlib.process import run_command, tune_process
 from netlib.settings import FIELDS, flag
 
 RUN_HELP = "a run folder or a model.safetensors"
@@ -70,8 +70,8 @@ def _output(text: str) -> Path:
 def dispatch(arguments: Sequence[str]) -> int:
     options = _parser().parse_args([with_hyphens(word) for word in arguments])
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    with tuned_imports(int(threads) if threads.isdigit() else usable_cores()):
-        module = importlib.import_module(f"netlib.commands.{options.command}")
+    tune_process(int(threads) if threads.isdigit() else usable_cores())
+    module = importlib.import_module(f"netlib.commands.{options.command}")
     return int(module.run(options))
 
 
