@@ -14,7 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+from netlib import hardware
+
+DEVICE = hardware.best_device()
 Loader = Iterable[tuple[Tensor, Tensor]]
 
 
@@ -67,7 +69,9 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
         step_on_epochs=False,
         updates_per_epoch=steps,
     )
-    autocast, training_seconds = torch.autocast(DEVICE.type, torch.bfloat16), 0.0
+    # Where bf16 is emulated it is many times slower than fp32, which would be no fair race.
+    autocast = hardware.autocast(DEVICE, hardware.native_precision(DEVICE))
+    training_seconds = 0.0
     for epoch in range(options.epochs):
         model.train()
         began = time.perf_counter()

@@ -103,14 +103,14 @@ class _NormaliseRows(torch.autograd.Function):
         return direct, *sums, None, None, None
 
 
-def use_cpu_layers(model: nn.Module, bf16: bool) -> None:
+def use_cpu_layers(model: nn.Module) -> None:
     """Switch over the layers that gain. Weights and their names stay as they are."""
     for layer in model.modules():
         if type(layer) is nn.BatchNorm2d:
             usual = layer.affine and layer.track_running_stats and layer.momentum is not None
             if usual and layer.num_features % VECTOR_LANES:
                 layer.__class__ = NarrowBatchNorm2d
-        elif bf16 and type(layer) is nn.Conv2d and not isinstance(layer.padding, str):
+        elif type(layer) is nn.Conv2d and not isinstance(layer.padding, str):
             square = all(a == b for a, b in (layer.kernel_size, layer.stride, layer.padding))
             plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
             if square and plain and layer.in_channels >= 64 and layer.padding < layer.kernel_size:

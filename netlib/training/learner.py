@@ -58,7 +58,7 @@ class Learner:
         self.network = network.to(job.device).train()
         self.average = copy.deepcopy(network).requires_grad_(False) if settings.ema else None
         if job.device.type == "cpu" and not settings.compile:
-            use_cpu_layers(network, bf16=settings.precision == "bf16")
+            use_cpu_layers(network)
 
         self._accelerator = _accelerator(settings, job)
         self._objective, self._optimizer = self._accelerator.prepare(

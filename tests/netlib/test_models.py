@@ -75,7 +75,7 @@ def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
 
 def assert_same_training(layer, maps, tolerance=1e-4):
     ours = copy.deepcopy(layer)
-    cpu_layers.use_cpu_layers(ours, bf16=True)
+    cpu_layers.use_cpu_layers(ours)
     assert type(ours) is not type(layer)
     outcomes = []
     for version in (layer, ours):
