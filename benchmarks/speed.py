@@ -115,6 +115,7 @@ def race(entry: Race, seeds: int, scratch: Path) -> None:
             )
             figures[peer] = (seconds, json.loads(output.splitlines()[-1]))
         for name, (seconds, reported) in figures.items():
+            print(f"seed {seed}, {name}: {seconds:.1f} s, {reported}", file=sys.stderr)
             times[name].append(seconds)
             scores[name].append(100 * reported["accuracy"])
             speeds[name].append(reported.get("speed", 0))

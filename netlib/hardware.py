@@ -41,7 +41,8 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
-        return next(line for line in lines if "model name" in line).partition(":")[2].strip()
+        name = next(line for line in lines if "model name" in line).partition(":")[2].strip()
+        return f"{name}, {torch.backends.cpu.get_cpu_capability()}"
     return "CPU"
 
 

@@ -20,6 +20,7 @@ from data.sources import index_of, is_skewed, outline_of
 from data.split import SPLITS, SplitRule
 from data.table import Columns, write_table
 from netlib import run_folder
+from netlib.hardware import native_precision
 from netlib.job import Job
 from netlib.models.classifier import Classifier
 from netlib.models.pretrained import find_weights, normalisation_of
@@ -64,6 +65,8 @@ def planned(given: Given, job: Job) -> Iterator[Plan]:
         if earlier := job.from_main(earlier):
             settings = earlier.continued(settings, given, folder)
             _check_device(settings, job)
+        if settings.precision == "bf16" and native_precision(job.device) != "bf16":
+            job.terminal.notice("This hardware emulates bf16, which is far slower than fp32.")
 
         with job.together():
             weights = _weights(settings, job)

@@ -51,6 +51,7 @@ def one_line(error: Exception) -> str:
 def tune_process(threads: int) -> None:
     """Set the process up for tensor work. Call it before importing torch."""
     os.environ["OMP_NUM_THREADS"] = str(threads)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or --profile prints errors about absent GPUs
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: each step would otherwise page in its large tensors afresh.
         libc = ctypes.CDLL(None)

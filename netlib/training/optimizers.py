@@ -17,18 +17,39 @@ def make_optimizer(
     network: nn.Module, settings: Settings, device: torch.device
 ) -> torch.optim.Optimizer:
     groups = _groups(network, settings)
-    fused = device.type in ("cpu", "cuda")
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.lr, momentum=settings.momentum, fused=fused)
     if settings.optimizer == "muon":
         from timm.optim import Muon
 
         return Muon(
             groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
         )
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    betas = (settings.momentum, SECOND_MOMENT[settings.optimizer])
-    return kind(groups, settings.lr, betas, fused=fused)
+    fused = device.type in ("cpu", "cuda")
+    optimizer: torch.optim.Optimizer
+    if settings.optimizer == "sgd":
+        optimizer = torch.optim.SGD(groups, settings.lr, momentum=settings.momentum, fused=fused)
+    else:
+        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        betas = (settings.momentum, SECOND_MOMENT[settings.optimizer])
+        optimizer = kind(groups, settings.lr, betas, fused=fused)
+    if device.type == "cpu":
+        _show_kernels_in_memory_order(optimizer)
+    return optimizer
+
+
+def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
+    """A fused CPU step transposes every channels-last gradient, which can take longer than the
+    update. The update is elementwise, so it may as well see views that need no transposing."""
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
+    kernels = [p for p in parameters if p.ndim == 4 and not p.is_contiguous()]
+
+    def permute(*order: int) -> None:
+        for kernel in kernels:
+            for tensor in (kernel, kernel.grad, *optimizer.state.get(kernel, {}).values()):
+                if tensor is not None and tensor.ndim == 4:
+                    tensor.data = tensor.data.permute(order)
+
+    optimizer.register_step_pre_hook(lambda *_: permute(0, 2, 3, 1))
+    optimizer.register_step_post_hook(lambda *_: permute(0, 3, 1, 2))
 
 
 def _groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The step, the schedules, transfer learning, and small or skewed data."""
 
+import copy
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from netlib.models.spec import Spec
 from netlib.settings import Settings
 from netlib.training import features, loop
 from netlib.training.learner import Learner, Objective
-from netlib.training.optimizers import learning_rate
+from netlib.training.optimizers import learning_rate, make_optimizer
 from tests.support import (
     QUICK,
     assert_same_weights,
@@ -62,6 +63,26 @@ def test_a_step_needs_no_cpu_tensor_and_reads_nothing_back(optimizer, resident, 
     assert len(learner.state()["optimizer"]) == len(list(model.parameters()))
     with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
         learner.take_tally()
+
+
+@pytest.mark.parametrize("name", ["adamw", "sgd"])
+def test_the_fused_step_on_channels_last_kernels_equals_the_plain_one(name):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(4, 5, 3)
+    ours = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    optimizers = (
+        make_optimizer(ours, Settings(optimizer=name, lr=0.1), torch.device("cpu")),
+        torch.optim.SGD(plain.parameters(), 0.1, 0.9)
+        if name == "sgd"
+        else torch.optim.Adam(plain.parameters(), 0.1, (0.9, 0.99)),
+    )
+    for images in torch.rand(3, 2, 4, 6, 6):
+        for layer, optimizer in zip((ours, plain), optimizers, strict=True):
+            layer(images).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(ours.weight, plain.weight, rtol=1e-4, atol=1e-4)
+    assert ours.weight.is_contiguous(memory_format=torch.channels_last)
 
 
 def test_the_loss_is_smoothed_cross_entropy_on_mixed_labels():
