@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,8 @@ from data.index import Index
 from data.observer import Observer
 from data.parallel import map_ahead
 
-DECODER_VERSION = 1  # raise it when the same file would give other pixels
-RECORD = np.dtype([("digest", "<u8"), ("area", "<u4"), ("reduced", "?")])
+DECODER_VERSION = 2  # raise it when the same file would give other pixels
+RECORD = np.dtype([("digest", "<u8"), ("area", "<u4"), ("reduced", "?"), ("white", "<f8")])
 CHUNK = 32
 COMMIT_SECONDS = 2.0
 DISK_SHARE = 0.8  # of the free space that one cache may take
@@ -72,18 +72,23 @@ def cached_images(
     cache_dir: Path,
     threads: int,
     observer: Observer,
-    channels: int | None = None,
+    like: Shape | None = None,
 ) -> Images:
-    """Open the cache for these files at this size, building or finishing it first if need be."""
-    key = digest(DECODER_VERSION, PIL.__version__, size, fit, channels, _identity(index))
+    """Open the cache for these files at this size, building or finishing it first if need be.
+
+    Channels and bit depth follow from the files, unless they must be `like` a trained model's.
+    """
+    key = digest(DECODER_VERSION, PIL.__version__, size, fit, like, _identity(index))
     folder = cache_dir / "images" / key
     count = len(index.entries)
     with building(folder, observer):
         state = _usable_state(folder, index, size, fit)
-        state = state or _fresh_state(folder, index, size, channels)
-        shape = Shape(size, state.channels, fit)
+        state = state or _fresh_state(folder, index, size, like.channels if like else None)
+        shape = like or Shape(size, state.channels, fit)
         if not state.whole:
             _build(folder, state, index, shape, threads, observer)
+        if like is None:
+            shape = _even_out_depth(folder, state, index, shape, threads, observer)
         digests = np.fromfile(folder / "records", RECORD)["digest"]
         pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, threads)
         if state.stored:
@@ -203,6 +208,29 @@ def _unpack(array: np.ndarray, shape: Shape) -> Chunk:
     if (*array.shape[1:], 1) != shape.dimensions:
         array = np.stack([resized(Image.fromarray(image), shape) for image in array])
     return array, records, {}
+
+
+def _even_out_depth(
+    folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
+) -> Shape:
+    """On its own, a dark 16-bit image passes for a bright one of fewer bits. Decode it again."""
+    whites = np.fromfile(folder / "records", RECORD)["white"]
+    shape = replace(shape, white=float(whites.max()))
+    rows = np.flatnonzero((whites > 0) & (whites < shape.white)).tolist()
+    if not rows:
+        return shape
+    records = np.memmap(folder / "records", RECORD, "r+")
+    redone = map_ahead(lambda row: decode_files([index.path(row)], shape), rows, threads)
+    with (folder / "pixels").open("r+b", buffering=0) as file:
+        for done, (row, (pixels, record, _)) in enumerate(zip(rows, redone, strict=True), 1):
+            if state.stored:
+                os.pwrite(file.fileno(), pixels.data, row * pixels.nbytes)
+            records[row] = record[0]
+            observer.progress("Matching bit depths", done, len(rows))
+            observer.check_stop()
+        os.fsync(file.fileno())
+    records.flush()
+    return shape
 
 
 def _match_digests_across_formats(

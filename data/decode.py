@@ -47,6 +47,7 @@ class Shape:
     size: int
     channels: int
     fit: str = "stretch"  # or crop, or pad
+    white: float = 0.0  # in images of over 8 bits, the least value that may count as white
 
     @property
     def dimensions(self) -> tuple[int, int, int]:
@@ -58,6 +59,7 @@ class Decoded(NamedTuple):
     digest: int  # of the picture before it was resized
     area: int  # of the picture in the file
     reduced: bool  # the digest is of a JPEG decoded below its full size
+    white: float  # the value that became 255, or 0 for an 8-bit image
 
 
 def decode(path: str, shape: Shape) -> Decoded:
@@ -65,13 +67,13 @@ def decode(path: str, shape: Shape) -> Decoded:
         area = image.width * image.height
         image.draft(None, (shape.size, shape.size))
         reduced = image.width * image.height < area
-        picture = _as_seen(image)
-        return Decoded(resized(picture, shape), _digest(picture), area, reduced)
+        picture, white = _as_seen(image, shape.white)
+        return Decoded(resized(picture, shape), _digest(picture), area, reduced, white)
 
 
 def full_digest(path: str) -> int:
     with _opened(path) as image:
-        return _digest(_as_seen(image))
+        return _digest(_as_seen(image)[0])
 
 
 def peek(path: str) -> tuple[int, bool] | None:
@@ -138,30 +140,32 @@ def _heic_installed() -> bool:
     return True
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
-    """The picture as a viewer shows it: upright, opaque, 8-bit grey or RGB."""
+def _as_seen(image: Image.Image, least_white: float = 0.0) -> tuple[Image.Image, float]:
+    """The picture as a viewer shows it (upright, opaque, 8-bit grey or RGB), and its white."""
     image.load()
     try:
         turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # broken EXIF must not cost the picture
         turn = None
+    white = 0.0
     if image.mode[0] in "IF":
-        image = _eight_bit(np.asarray(image))
+        image, white = _eight_bit(np.asarray(image), least_white)
     if image.has_transparency_data:
         backdrop = Image.new("RGBA", image.size, BACKGROUND)
         image = Image.alpha_composite(backdrop, image.convert("RGBA"))
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
+    return image if turn is None else image.transpose(turn), white
 
 
-def _eight_bit(values: np.ndarray) -> Image.Image:
+def _eight_bit(values: np.ndarray, least_white: float) -> tuple[Image.Image, float]:
     """Scale by the smallest usual bit depth that holds the image: files do not record it."""
     depths = (0, 8, 12, 16, 32) if values.dtype.kind == "f" else (8, 12, 16, 32)
     values = np.nan_to_num(values.astype(np.float32), posinf=0).clip(min=0)
     whites = [max(1, 2**depth - 1) for depth in depths]
-    white = next((white for white in whites if values.max() <= white), values.max())
-    return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+    brightest = max(float(values.max()), least_white)
+    white = float(next((white for white in whites if brightest <= white), brightest))
+    return Image.fromarray((values * (255 / white)).round().astype(np.uint8)), white
 
 
 def _digest(picture: Image.Image) -> int:

@@ -152,6 +152,7 @@ def _model(settings: Settings, dataset: Dataset, weights: Path | None) -> Classi
         std=std,
         pretrained=settings.pretrained,
         precision=settings.precision,
+        white=dataset.images.shape.white,
     )
     torch.default_generator.manual_seed(settings.seed)
     model = build(spec, weights)

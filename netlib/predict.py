@@ -46,7 +46,7 @@ class Predictor:
         model, self._device = open_model(run), best_device()
         spec = self.spec = model.spec
         self.classes = list(spec.classes)
-        self.shape = Shape(spec.image_size, spec.channels, spec.fit)
+        self.shape = Shape(spec.image_size, spec.channels, spec.fit, spec.white)
         self.batch_size = inference_batch(self._device, spec.image_size)
         # The precision of training reproduces its predictions, but only native ones are fast.
         native = spec.precision in (

@@ -38,7 +38,7 @@ def run(options: Namespace) -> int:
         )
 
     shape, threads = predictor.shape, torch.get_num_threads()
-    images = cached_images(index, shape.size, shape.fit, cache, threads, observer, shape.channels)
+    images = cached_images(index, shape.size, shape.fit, cache, threads, observer, like=shape)
     readable, skipped = readable_rows(index, images, observer)
     labels, strangers = label_rows(index, readable, predictor.classes, observer)
     rows, outputs = np.flatnonzero(labels >= 0), []

@@ -16,7 +16,7 @@ from netlib.models.spec import Spec
 FORMAT_VERSION = 1
 SECTIONS = {
     "architecture": ("name", "pretrained", "precision"),
-    "preprocessing": ("image_size", "channels", "fit", "mean", "std"),
+    "preprocessing": ("image_size", "channels", "fit", "white", "mean", "std"),
 }
 
 

@@ -20,6 +20,7 @@ class Spec:
     pretrained: bool = False
     precision: str = "fp32"
     temperature: float = 1.0  # logits are divided by it to give calibrated confidence
+    white: float = 0.0  # of the training images that had over 8 bits
 
     @property
     def network_channels(self) -> int:

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from netlib.hardware import native_precision
 from netlib.models.classifier import Head
 from netlib.settings import Settings
 
@@ -18,11 +20,7 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     groups = _groups(network, settings)
     if settings.optimizer == "muon":
-        from timm.optim import Muon
-
-        return Muon(
-            groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
-        )
+        return _muon(groups, settings, device)
     fused = device.type in ("cpu", "cuda")
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "sgd":
@@ -34,6 +32,19 @@ def make_optimizer(
     if device.type == "cpu":
         _show_kernels_in_memory_order(optimizer)
     return optimizer
+
+
+def _muon(
+    groups: list[dict[str, Any]], settings: Settings, device: torch.device
+) -> torch.optim.Optimizer:
+    from timm.optim import muon
+
+    # timm's Muon has no option for this and always takes bf16, which crawls where it is emulated.
+    dtype = torch.bfloat16 if native_precision(device) == "bf16" else torch.float32
+    muon.zeropower_via_newtonschulz = partial(muon.zeropower_via_newtonschulz, dtype=dtype)
+    return muon.Muon(
+        groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
+    )
 
 
 def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:

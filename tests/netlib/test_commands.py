@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 from data.errors import UserError
 from netlib import Predictor
@@ -23,6 +24,7 @@ from tests.support import (
     BIN,
     QUICK,
     class_folders,
+    dataset_at,
     fit,
     netlib,
     noise,
@@ -215,3 +217,22 @@ def test_a_failure_while_drawing_costs_neither_model_nor_result(tmp_path, monkey
     assert fit(tmp_path, *QUICK, "--report")["test_count"] == 180
     assert "could not be drawn" in capsys.readouterr().out
     assert len(Predictor(tmp_path).classes) == 10
+
+
+def test_a_dark_deep_image_stays_dark_in_training_evaluation_and_prediction(tmp_path):
+    """Judged alone, each dark image would pass for an 8-bit one as bright as the others."""
+    random = np.random.default_rng(0)
+    for label, level in (("dark", 200), ("bright", 3200)):
+        (tmp_path / "scans" / label).mkdir(parents=True)
+        for number in range(20):
+            values = (level * random.uniform(0.9, 1.1, (16, 16))).astype(np.uint16)
+            Image.fromarray(values).save(tmp_path / f"scans/{label}/{number}.png")
+    dataset = dataset_at(tmp_path / "scans")
+    means = [dataset.images.pixels[dataset.labels == label].mean() for label in (0, 1)]
+    assert means == pytest.approx([3200 / 4095 * 255, 200 / 4095 * 255], abs=1)
+
+    fit(tmp_path / "run", "--data", "scans", "--model", "lenet-relu", "--epochs", 30, "--no-report")
+    assert {p.label for p in Predictor("run").predict("scans/dark")} == {"dark"}
+    shutil.rmtree("scans/bright")
+    netlib("evaluate", "run", "--data", "scans", "--json", "scores.json")
+    assert json.loads((tmp_path / "scores.json").read_text())["accuracy"] == 1

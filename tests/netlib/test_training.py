@@ -85,6 +85,18 @@ def test_the_fused_step_on_channels_last_kernels_equals_the_plain_one(name):
     assert ours.weight.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize(("native", "expected"), [("fp32", "float"), ("bf16", "c10::BFloat16")])
+def test_muon_uses_bf16_only_where_it_is_native(native, expected, monkeypatch):
+    monkeypatch.setattr("netlib.training.optimizers.native_precision", lambda device: native)
+    layer = torch.nn.Linear(8, 8)
+    optimizer = make_optimizer(layer, Settings(optimizer="muon"), torch.device("cpu"))
+    layer(torch.rand(4, 8)).sum().backward()
+    with torch.profiler.profile(record_shapes=True) as recorded:
+        optimizer.step()
+    products = [event for event in recorded.events() if event.name == "aten::addmm"]
+    assert {event.input_dtypes[0] for event in products} == {expected}
+
+
 def test_the_loss_is_smoothed_cross_entropy_on_mixed_labels():
     logits, labels = torch.randn(5, 4), torch.randint(4, (5, 2))
     piece = Piece(logits, labels, torch.tensor([[0.7, 0.3]] * 5))
