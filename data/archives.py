@@ -47,7 +47,8 @@ def _extract(archive: Path, target: Path, observer: Observer) -> None:
     room = min(MAX_BYTES, shutil.disk_usage(target).free)
     try:
         with _open(archive) as opened:
-            members = list(_members(opened, archive, room))
+            # All are checked before any is written.
+            members = list(_checked(_files(opened, archive), archive, room))
             for done, (name, _, opener) in enumerate(members, 1):
                 destination = target / name
                 destination.parent.mkdir(parents=True, exist_ok=True)
@@ -65,22 +66,20 @@ def _open(archive: Path) -> zipfile.ZipFile | tarfile.TarFile:
     return zipfile.ZipFile(archive) if archive.suffix.lower() == ".zip" else tarfile.open(archive)
 
 
-def _members(
-    opened: zipfile.ZipFile | tarfile.TarFile, archive: Path, room: int
-) -> Iterator[Member]:
-    """The regular files, checked before any is written. Symbolic links are never followed."""
-    listed: Iterator[Member]
+def _files(opened: zipfile.ZipFile | tarfile.TarFile, archive: Path) -> Iterator[Member]:
+    """The regular files. Symbolic links are never followed."""
     if isinstance(opened, zipfile.ZipFile):
         if any(info.flag_bits & 1 for info in opened.infolist()):
             raise UserError(f"{archive} needs a password. Unpack it and pass the folder.")
         files = (info for info in opened.infolist() if not info.is_dir())
-        listed = ((info.filename, info.file_size, partial(opened.open, info)) for info in files)
-    else:
-        parts = (part for part in opened if part.isfile() or part.islnk())
-        listed = ((part.name, part.size, partial(opened.extractfile, part)) for part in parts)
+        return ((info.filename, info.file_size, partial(opened.open, info)) for info in files)
+    parts = (part for part in opened if part.isfile() or part.islnk())
+    return ((part.name, part.size, partial(opened.extractfile, part)) for part in parts)
+
+
+def _checked(members: Iterator[Member], archive: Path, room: int) -> Iterator[Member]:
     total = 0
-    for count, member in enumerate(listed, 1):
-        name, size, opener = member
+    for count, (name, size, opener) in enumerate(members, 1):
         name = name.replace("\\", "/")
         if name.startswith("/") or ".." in PurePosixPath(name).parts:
             raise UserError(f"{archive} holds {name}, which points outside the archive.")
