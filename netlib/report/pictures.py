@@ -13,7 +13,7 @@ from netlib.models.classifier import Classifier
 
 TILE = 112
 FEATURE_LAYERS, FEATURE_CHANNELS = 2, 16
-CAM_SIDE = 2  # the smallest map that can say where the model looked
+CAM_SIDE = 4  # the smallest map that can say where the model looked
 
 
 def picture(image: Tensor, side: int = TILE) -> Image.Image:
