@@ -1,6 +1,7 @@
 """An index and its decoded images, cleaned and split: all that training sees of the data."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -99,6 +100,8 @@ def split_dataset(index: Index, images: Images, rule: SplitRule, observer: Obser
     if len(classes) < 2:
         found = f"only {classes[0]}" if classes else "none"
         raise UserError(f"Training needs two classes or more, and {index.root} has {found}.")
+    if alike := _look_alikes(classes):
+        observer.notice(f"Treated as different classes, though spelt alike: {first_few(alike)}")
     labels, strangers = label_rows(index, list(split_of), classes, observer)
     used, names = np.array(list(split_of)), np.array(list(split_of.values()))
     by_split = {split: used[(names == split) & (labels[used] >= 0)] for split in SPLITS}
@@ -112,6 +115,14 @@ def split_dataset(index: Index, images: Images, rule: SplitRule, observer: Obser
     if untested := [name for at, name in enumerate(classes) if at not in tested]:
         observer.notice(f"The test split has no image of: {first_few(untested)}")
     return Dataset(index, images, classes, labels, by_split, skipped + strangers, duplicates)
+
+
+def _look_alikes(classes: Sequence[str]) -> list[str]:
+    """Such as cat and Cat, or 1 and 1.0. They are not merged: a and A may be two letters."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[re.sub(r"[\s_]+|\.0+$", "", name.casefold())].append(name)
+    return [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]
 
 
 def _natural(name: str) -> tuple[list[str], str]:

@@ -28,13 +28,20 @@ def index_folder(root: Path, columns: Columns, observer: Observer) -> Index:
     tables = [name for name in files if is_table(root / name)]
     wrapper = _common_folder(names)
     below = [name[len(wrapper) :] for name in names]
+    if columns != Columns():
+        if not tables:
+            raise UserError(f"The --...-column options need a CSV file, and {root} holds none.")
+        return _from_only_table(root, tables, below, columns, observer)
     entries = _by_split(root / wrapper, below, observer)
     if entries is None:
         return _from_only_table(root, tables, below, columns, observer)
     if len({entry.label for entry in entries}) == 1 and tables:
         return _from_only_table(root, tables, below, columns, observer)
     if tables:
-        observer.notice(f"Labels come from folder and file names, not from {first_few(tables)}.")
+        observer.notice(
+            f"Labels come from folder and file names, not from {first_few(tables)}. "
+            "To use a table, pass it as --data."
+        )
     return Index(root / wrapper, entries)
 
 

@@ -64,7 +64,7 @@ def index_table(table: Path, columns: Columns, observer: Observer) -> Index:
     finder = _Finder(table)
     entries: set[Entry] = set()
     missing, unlabelled = [], []
-    for line, row in _rows(table, columns):
+    for line, row in _rows(table, columns, observer):
         split = split_named(row["split"])
         if row["split"] and not split:
             raise UserError(
@@ -85,10 +85,18 @@ def index_table(table: Path, columns: Columns, observer: Observer) -> Index:
     return Index(table.parent, sorted(entries), missing=missing)
 
 
-def _rows(table: Path, columns: Columns) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(
+    table: Path, columns: Columns, observer: Observer
+) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         text, _ = webencodings.decode(table.read_bytes(), "utf-8", errors="strict")
         delimiter, header_line, header, places = _find_header(table, text, columns)
+        if unused := [name for at, name in enumerate(header) if name and at not in places.values()]:
+            used = ", ".join(f"{role} from {header[at]!r}" for role, at in places.items())
+            observer.notice(
+                f"{table.name}: {used}. Ignored {first_few(unused)}; "
+                "--split-column and --group-column name others."
+            )
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
@@ -143,7 +151,8 @@ def _find_header(
     wanted_names = ", ".join({"path": "path", "label": "label", **named}.values())
     raise UserError(
         f"{table} has no header row with the columns {wanted_names}; it starts with "
-        f"{text.strip()[:60]!r}. Add one, or pass --path-column and --label-column."
+        f"{text.strip()[:60]!r}. It needs one column of paths and one of class names: "
+        "head them so, or pass --path-column and --label-column."
     )
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from data.decode import SUFFIXES, peek
 
-RUN_MARKER = "run.json"  # a run folder may hold pictures, and they are not data
+RUN_MARKER = "run.json"
+RUN_OUTPUTS = frozenset({"wandb", "split.csv", "predictions.csv"})  # pictures and tables, not data
 LITTER = frozenset(
     {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"}
 )
@@ -30,14 +31,15 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link back up the tree
         return
+    ignored = LITTER | RUN_OUTPUTS if _is_run(folder) else LITTER
     with os.scandir(folder) as listing:
         for item in listing:
-            if item.name.startswith(".") or item.name.lower() in LITTER:
+            if item.name.startswith(".") or item.name.lower() in ignored:
                 continue
-            if not item.is_dir():
-                yield prefix + item.name
-            elif not _is_run(item.path):
+            if item.is_dir():
                 yield from _walk(item.path, f"{prefix}{item.name}/", ancestors | {real})
+            else:
+                yield prefix + item.name
 
 
 def _is_run(folder: str) -> bool:

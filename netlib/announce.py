@@ -21,7 +21,7 @@ def opening(plan: Plan, job: Job) -> list[str]:
         start += "; picked for this data and device, --model overrides it"
     changes = [name for name, amount in asdict(augmentation_of(settings)).items() if amount]
     balance = f", classes balanced by {settings.balance}" * (settings.balance != "none")
-    return [
+    lines = [
         f"Device  {job.describe()}, {settings.precision}",
         f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
         f"{settings.image_size} px {colour}",
@@ -30,6 +30,7 @@ def opening(plan: Plan, job: Job) -> list[str]:
         f"{settings.optimizer} at {settings.lr:g}, {settings.schedule}{balance}; "
         f"augmentation: {', '.join(changes) or 'none'}",
     ]
+    return lines[:-1] if settings.overfit else lines  # overfitting sets the recipe aside
 
 
 def how_to_go_on(plan: Plan | None) -> str:
@@ -40,6 +41,7 @@ def how_to_go_on(plan: Plan | None) -> str:
 def closing(plan: Plan, result: dict[str, Any]) -> list[str]:
     report = f" (see {REPORT})" if (plan.folder / REPORT).exists() else ""
     return [
+        f"Best weights  epoch {result['best_epoch']}, val {result['val_accuracy']:.2%}",
         f"Test accuracy {accuracy_line(result, result['skewed'], prefix='test_')}",
         f"Run folder    {plan.folder}{report}",
     ]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args
 import yaml
 
 from data.errors import UserError, nearest_hint
-from netlib.settings import FIELDS, Given, flag
+from netlib.settings import FIELDS, FREE, SECTION_OF, Given, flag
 
 TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -31,8 +31,17 @@ def read_options(arguments: Sequence[str]) -> Given:
         word = unknown[0].partition("=")[0]
         raise UserError(f"Unknown option {word}. {_hint(word, [*map(flag, FIELDS), '--config'])}")
     typed = vars(namespace)
-    texts = (read_config(Path(typed.pop("config"))) if "config" in typed else {}) | typed
-    given = {name: _converted(name, text) for name, text in texts.items()}
+    stored = read_config(Path(typed.pop("config"))) if "config" in typed else {}
+    given = {name: _converted(name, text) for name, text in (stored | typed).items()}
+    if "augment" in typed and not given["augment"]:
+        given = {k: v for k, v in given.items() if k in typed or SECTION_OF[k] != "augmentation"}
+    if stored.keys() >= FIELDS.keys() - FREE:  # a run's config.yaml
+        for name in ("recipe", "augment"):
+            if given[name] and given[name] != _converted(name, stored[name]):
+                raise UserError(
+                    f"{flag(name)} cannot change a --config that already holds every setting. "
+                    "Leave out --config, or override single options."
+                )
     given = {name: value for name, value in given.items() if value != ""}
     if given.get("precision") == "auto":
         del given["precision"]

@@ -14,7 +14,7 @@ from data.cache import decode_files
 from data.decode import Shape
 from data.errors import UserError
 from data.parallel import map_ahead
-from data.walk import image_names
+from data.walk import RUN_MARKER, image_names
 from netlib.hardware import DTYPES, autocast, best_device, inference_batch, native_precision
 from netlib.models.classifier import Classifier
 from netlib.models.saved import load_model
@@ -36,6 +36,8 @@ def open_model(run: PathLike) -> Classifier:
     """From a run folder or a lone model file."""
     path = Path(run).expanduser()
     file = path / MODEL if path.is_dir() else path
+    if not file.is_file() and (path / RUN_MARKER).exists():
+        raise UserError(f"{path} has not finished. Run its training command again to resume it.")
     if not file.is_file():
         raise UserError(f"{path} is neither a finished run folder nor a {MODEL} file.")
     return load_model(file)

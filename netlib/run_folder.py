@@ -82,10 +82,12 @@ def new_folder(settings: Settings) -> Path:
 
 def claim(folder: Path) -> FileLock:
     """The sole right to write to `folder`, which ends with the process at the latest."""
+    if folder.is_file():
+        raise UserError(f"--out takes a folder, and {folder} is a file.")
     if not (folder / RUN_MARKER).exists():
         if found := [name for name in OUR_FILES if (folder / name).exists()]:
             raise UserError(
-                f"{folder} has a {found[0]} but is no netlib run. Choose another --out."
+                f"{folder} holds {found[0]} but is no netlib run. Choose another --out."
             )
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")

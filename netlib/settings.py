@@ -4,6 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, fields
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -175,6 +176,8 @@ class Settings:
 
 FIELDS = {entry.name: entry for entry in fields(Settings)}
 FREE = frozenset(name for name, entry in FIELDS.items() if entry.metadata["free"])
+_SECTIONS = accumulate((e.metadata["group"] for e in FIELDS.values()), lambda old, new: new or old)
+SECTION_OF = dict(zip(FIELDS, _SECTIONS, strict=True))
 
 
 def flag(name: str) -> str:

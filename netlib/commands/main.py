@@ -5,12 +5,17 @@ import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
+from data.errors import UserError
 from data.parallel import usable_cores
 from data.table import Columns
+from data.walk import RUN_MARKER
 from netlib.options import Parser, with_hyphens
 from netlib.process import run_command, tune_process
+from netlib.run_folder import OUR_FILES
 from netlib.settings import FIELDS, flag
 
 RUN_HELP = "a run folder or a model.safetensors"
@@ -29,7 +34,12 @@ def _parser() -> Parser:
     predict = command("predict", "label images")
     predict.add_argument("run", metavar="RUN", help=RUN_HELP)
     predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
-    predict.add_argument("--csv", type=_output, metavar="FILE", help="write path,label,confidence")
+    predict.add_argument(
+        "--csv",
+        type=partial(_output, mark=b"path,label,confidence"),
+        metavar="FILE",
+        help="write path,label,confidence",
+    )
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="labels per image")
 
     columns = [f"{role}_column" for role in asdict(Columns())]
@@ -40,16 +50,27 @@ def _parser() -> Parser:
     evaluate.add_argument(
         "--data", required=True, help="as for training; only its test split if it has one"
     )
-    evaluate.add_argument("--json", type=_output, metavar="FILE", help="write every score")
+    evaluate.add_argument(
+        "--json",
+        type=partial(_output, mark=b'"accuracy"'),
+        metavar="FILE",
+        help="write every score",
+    )
 
     export = command("export", "write a model as ONNX")
     export.add_argument("run", metavar="RUN", help=RUN_HELP)
-    export.add_argument("--onnx", type=_output, required=True, metavar="FILE")
+    export.add_argument(
+        "--onnx", type=partial(_output, mark=b"preprocessing"), required=True, metavar="FILE"
+    )
 
     compare = command("compare", "show finished runs side by side")
     compare.add_argument("runs", nargs="+", type=Path, metavar="RUN")
     compare.add_argument(
-        "--plot", type=_output, default="compare.svg", metavar="FILE", help="svg, png or pdf"
+        "--plot",
+        type=partial(_output, mark=b"Matplotlib"),
+        default="compare.svg",
+        metavar="FILE",
+        help="svg, png or pdf",
     )
 
     cache = command(
@@ -59,15 +80,27 @@ def _parser() -> Parser:
     return parser
 
 
-def _output(text: str) -> Path:
-    """Checked now, so that a long prediction is not lost to a typing mistake."""
+def _output(text: str, mark: bytes) -> Path:
+    """A file to write, checked now so that a typing mistake costs neither time nor the user's data.
+
+    It may replace only an earlier output of its kind, which holds `mark`.
+    """
     path = Path(text).expanduser()
-    if path.is_dir() or not path.absolute().parent.is_dir():
+    path = path.resolve() if path.is_symlink() else path
+    if not path.absolute().parent.is_dir() or (path.exists() and not path.is_file()):
         raise argparse.ArgumentTypeError(f"{text} must be a file in a folder that exists")
+    if path.name in (*OUR_FILES, RUN_MARKER) and path.with_name(RUN_MARKER).exists():
+        raise argparse.ArgumentTypeError(f"{text} belongs to its run; choose another name")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            if content.find(mark) < 0:
+                raise argparse.ArgumentTypeError(f"{text} holds other data; choose another name")
     return path
 
 
 def dispatch(arguments: Sequence[str]) -> int:
+    if list(arguments[:1]) == ["train"]:
+        raise UserError("To train, run netlib-train with the same options.")
     options = _parser().parse_args([with_hyphens(word) for word in arguments])
     threads = os.environ.get("OMP_NUM_THREADS", "")
     tune_process(int(threads) if threads.isdigit() else usable_cores())

@@ -3,9 +3,9 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
-from data.decode import SUFFIXES
-from data.errors import UserError
+from data.errors import UserError, first_few
 from data.table import write_table
 from netlib.predict import Predictor, image_files
 from netlib.terminal import Terminal, table
@@ -14,8 +14,6 @@ from netlib.terminal import Terminal, table
 def run(options: Namespace) -> int:
     if options.top_k < 1:
         raise UserError("--top-k takes a whole number of 1 or more.")
-    if options.csv and options.csv.suffix.lower() in (*SUFFIXES, ".safetensors"):
-        raise UserError(f"--csv names the file to write, and {options.csv} is not a CSV name.")
     predictor, files = Predictor(options.run), image_files(options.images)
     if not files:
         raise UserError(f"No images in {', '.join(options.images)}.")
@@ -42,4 +40,6 @@ def run(options: Namespace) -> int:
         aside.say(f"Wrote {len(files) - len(unreadable)} predictions to {options.csv}")
     else:
         print("\n".join(table(header, list(rows()))))
+    if absent := [path for path in options.images if not Path(path).expanduser().exists()]:
+        raise UserError(f"No such file or folder: {first_few(absent)}.")
     return 0

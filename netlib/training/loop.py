@@ -39,6 +39,7 @@ class Trainer:
         weights = sum(tensor.nbytes for tensor in learner.network.state_dict().values())
         minutes = self._settings.checkpoint_minutes
         self._checkpoints = Checkpoints(plan.folder / CHECKPOINTS, minutes, 4 * weights)
+        self._announced_at = time.monotonic()
         self._timed_from, self._timed_images = time.perf_counter(), 0
 
     def fit(self, record: Callable[[Point], None]) -> None:
@@ -100,7 +101,11 @@ class Trainer:
         point = self._training_point() | speed
         point |= {f"val/{key}": scores[key] for key in ("loss", "accuracy", "balanced_accuracy")}
         self._log(point)
-        self._job.terminal.say(_epoch_line(point, self._settings.epochs, self._plan.skewed))
+        # Dozens of instant epochs would scroll the notices away.
+        slow = time.monotonic() - self._announced_at > 1
+        if slow or progress.epochs <= 10 or progress.epochs % 10 == 0:
+            self._job.terminal.say(_epoch_line(point, self._settings.epochs, self._plan.skewed))
+            self._announced_at = time.monotonic()
 
     def _keep_best(self, weights: dict[str, Tensor]) -> None:
         if not self.best:

@@ -55,7 +55,7 @@ def test_litter_is_neither_class_nor_image(tmp_path):
         ".git/1.png",
         "__MACOSX/a/1.png",
         "b/.thumbs/1.png",
-        "old/x.png",
+        "old/wandb/x.png",
     ]
     write_images(tmp_path, ["a/1.png", "b/1.png", *litter])
     for name in ("a/notes.txt", "old/run.json", "old/split.csv"):
@@ -122,3 +122,29 @@ def test_damaged_and_oversized_archives_are_refused(tmp_path, monkeypatch):
 def test_a_misspelt_dataset_gets_the_nearest_name():
     with pytest.raises(UserError, match="Did you mean coil20"):
         index_at("coil-20")
+
+
+def test_a_run_inside_a_class_folder_adds_nothing_and_hides_nothing(tmp_path):
+    write_images(tmp_path, ["cat/1.png", "dog/1.png", "cat/wandb/media/grad_cam.png"])
+    for name in ("run.json", "split.csv", "predictions.csv"):
+        (tmp_path / "cat" / name).write_text("{}")
+    notices = []
+    assert labels_in(tmp_path, notices) == [("cat", ""), ("dog", "")] and not notices
+
+
+def test_naming_a_column_picks_the_table_over_the_folders(tmp_path):
+    write_images(tmp_path, ["cat/1.png", "dog/1.png"])
+    with pytest.raises(UserError, match="need a CSV file"):
+        index_at(tmp_path, label="age")
+    (tmp_path / "ages.csv").write_text("file,age,owner no\ncat/1.png,old,1\ndog/1.png,young,2\n")
+    notices = []
+    assert [e.label for e in index_at(tmp_path, notices, label="age").entries] == ["old", "young"]
+    assert "label from 'age'. Ignored owner no;" in notices[0]
+
+
+def test_classes_that_are_spelt_alike_are_pointed_out(tmp_path):
+    notices = []
+    dataset_at(class_folders(tmp_path, dict.fromkeys(["1", "1.0", "a b", "A_B", "10"], 5)), notices)
+    assert notices == [
+        "Treated as different classes, though spelt alike: '1' and '1.0', 'A_B' and 'a b'"
+    ]

@@ -114,11 +114,8 @@ def test_the_frozen_feature_path_predicts_and_exports_as_a_whole_network(
 def test_the_installed_command_lists_an_unreadable_file_and_goes_on(trained, tmp_path):
     write_images(tmp_path, ["new/deep/\x1b[2J.png"], tint=2)
     (tmp_path / "new/broken.jpg").touch()
-    output = run(BIN / "netlib", "predict", trained, "new", "absent.png", "--top-k", 2)
-    assert (
-        "Skipped new/broken.jpg: empty file" in output
-        and "Skipped absent.png: no such file" in output
-    )
+    output = run(BIN / "netlib", "predict", trained, "new", "--top-k", 2)
+    assert "Skipped new/broken.jpg: empty file" in output
     assert output.splitlines()[-2].split() == [
         "path",
         "label",
@@ -129,6 +126,35 @@ def test_the_installed_command_lists_an_unreadable_file_and_goes_on(trained, tmp
     assert output.splitlines()[-1].split()[:2] == ["new/deep/\\x1b[2J.png", "=1+1"]
 
 
+def test_a_path_that_does_not_exist_fails_after_the_rest_is_written(trained, tmp_path):
+    write_images(tmp_path, ["a.png"])
+    with pytest.raises(UserError, match=r"No such file or folder: absent\.png"):
+        netlib("predict", trained, "absent.png", "a.png", "--csv", "out.csv")
+    assert [row["path"] for row in rows_of("out.csv")] == ["a.png"]
+
+
+@pytest.mark.parametrize(
+    ("command", "suffix"),
+    [
+        ("predict run a.png --csv", "csv"),
+        ("evaluate run --data run/split.csv --json", "json"),
+        ("compare run --plot", "png"),
+        ("compare run --plot", "pdf"),
+        ("compare run --plot", "svg"),
+    ],
+)
+def test_an_output_replaces_only_its_own_kind(command, suffix, trained, tmp_path):
+    shutil.copytree(trained, "run")
+    write_images(tmp_path, ["a.png"])
+    (tmp_path / "labels.csv").write_text("path,label\na.png,cat\n")
+    for name in ("a.png", "labels.csv", *(f"run/{name}" for name in os.listdir("run"))):
+        if before := (tmp_path / name).read_bytes():
+            with pytest.raises(UserError, match="choose another name"):
+                netlib(*command.split(), name)
+            assert (tmp_path / name).read_bytes() == before
+    assert [netlib(*command.split(), f"out.{suffix}") for _ in range(2)] == [0, 0]
+
+
 def test_predicting_from_python(trained):
     noise(0, tint=1).save("green.png")
     (prediction,) = Predictor(trained).predict("green.png", top_k=9)
@@ -136,9 +162,7 @@ def test_predicting_from_python(trained):
     assert sum(chance for _, chance in prediction.top) == pytest.approx(1)
 
 
-def test_predict_never_writes_over_an_image_or_leaves_an_empty_table(trained, tmp_path):
-    with pytest.raises(UserError, match="not a CSV name"):
-        netlib("predict", trained, "--csv", "a.jpg", "b.jpg")
+def test_predict_leaves_no_empty_table(trained, tmp_path):
     with pytest.raises(UserError, match="None of the files"):
         netlib("predict", trained, "absent.jpg", "--csv", "out.csv")
     assert not list(tmp_path.iterdir())

@@ -1,10 +1,12 @@
 import pytest
 import torch
 
+from data.augment import Augmentation
 from data.errors import UserError
 from data.sources import Outline
 from netlib.options import read_options
 from netlib.recipes import CLASSIC, resolve
+from netlib.run_folder import write_config
 from netlib.settings import FIELDS, flag
 from netlib.training.assemble import augmentation_of
 from tests.support import PYTHON, QUICK, ROOT, fit, run
@@ -29,6 +31,14 @@ def test_spellings_and_sweep_style_booleans():
         "pretrained": True,
         "report": False,
     }
+
+
+def test_flags_that_stand_for_many_settings_act_on_a_saved_config_or_say_why_not(tmp_path):
+    write_config(tmp_path, resolve(options("--model cnn4"), PHOTOS, CPU))
+    plain = resolve(options("--config config.yaml --no-augment --hue 0.1"), PHOTOS, CPU)
+    assert augmentation_of(plain) == Augmentation(hue=0.1)
+    with pytest.raises(UserError, match="--recipe cannot change a --config"):
+        options("--config config.yaml --recipe classic")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
