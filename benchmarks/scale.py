@@ -148,10 +148,10 @@ def commands(scratch: Path) -> None:
         "`netlib predict`, one photo": (NETLIB, "predict", frozen, photos()[0]),
         "`netlib export`": (NETLIB, "export", frozen, "--onnx", scratch / "model.onnx"),
         "`netlib compare`": (NETLIB, "compare", run, frozen, "--plot", scratch / "plot.svg"),
-        "`netlib predict`, 2,000 photos, `resnet50`": (
+        "`netlib predict`, 2,000 photos, `resnet18`": (
             NETLIB,
             "predict",
-            run,
+            frozen,
             photos()[0].parent,
             "--csv",
             scratch / "p.csv",
@@ -162,7 +162,7 @@ def commands(scratch: Path) -> None:
         seconds, _ = timed(*words, NETLIB_CACHE_DIR=str(scratch / "cache"))
         print_row(name, f"{seconds:.1f} s")
     print(f"\nAccuracy on the other 1,800: {json.loads(scores.read_bytes())['accuracy']:.2%}")
-    bare = float(timed(sys.executable, "-m", __spec__.name, "--bare", run)[1])
+    bare = float(timed(sys.executable, "-m", __spec__.name, "--bare", frozen)[1])
     print(f"predict: {len(photos()) / seconds:.0f} images/s in all; bare forward pass: {bare:.0f}")
 
 
@@ -172,10 +172,11 @@ def bare_forward(run: Path) -> float:
     import torch
 
     from benchmarks.throughput import images_per_second
-    from netlib.hardware import autocast
+    from netlib.hardware import DTYPES, autocast
     from netlib.predict import open_model
 
     model = open_model(run)
+    model = model.for_inference(DTYPES[model.spec.precision])
     images = torch.rand(16, 3, model.spec.image_size, model.spec.image_size)
     with torch.no_grad(), autocast(images.device, model.spec.precision):
         return images_per_second(len(model(images)) for _ in itertools.count())

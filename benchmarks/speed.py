@@ -25,6 +25,8 @@ from netlib.hardware import best_device, device_name
 from netlib.recipes import PUBLISHED
 from netlib.settings import Settings, cache_folder, data_folder
 
+LONG_PEER_SECONDS = 150  # a slower peer gets one seed
+
 
 @dataclass(frozen=True)
 class Race:
@@ -109,6 +111,8 @@ def race(entry: Race, seeds: int, scratch: Path) -> None:
         }
         folder = peer_folder(entry.data, seed, scratch)
         for peer in entry.peers:
+            if any(seconds > LONG_PEER_SECONDS for seconds in times.get(peer, ())):
+                continue
             name, *options = peer.split()
             seconds, output = timed(
                 sys.executable, "-m", "benchmarks.peers", name, folder, *options, "--seed", seed

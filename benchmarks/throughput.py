@@ -143,7 +143,7 @@ def netlib_speeds(model: str) -> tuple[float, float]:
 
 
 def ranks() -> None:
-    job = "--data fashion-mnist --model fastnet --epochs 1 --val-fraction 0.7 --no-report".split()
+    job = "--data digits --model fastnet --image-size 28 --batch-size 256 --epochs 5".split()
     one, two = (
         netlib_run(*job, launcher=launcher, OMP_NUM_THREADS="1").speed
         for launcher in (LAUNCH, (ROOT / "launch/processes.sh", 2))

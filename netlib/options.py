@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args
 import yaml
 
 from data.errors import UserError, nearest_hint
-from netlib.settings import FIELDS, FREE, SECTION_OF, Given, flag
+from netlib.settings import FIELDS, FREE, Given, flag, section
 
 TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -34,7 +34,7 @@ def read_options(arguments: Sequence[str]) -> Given:
     stored = read_config(Path(typed.pop("config"))) if "config" in typed else {}
     given = {name: _converted(name, text) for name, text in (stored | typed).items()}
     if "augment" in typed and not given["augment"]:
-        given = {k: v for k, v in given.items() if k in typed or SECTION_OF[k] != "augmentation"}
+        given = {k: v for k, v in given.items() if k in typed or k not in section("augmentation")}
     if stored.keys() >= FIELDS.keys() - FREE:  # a run's config.yaml
         for name in ("recipe", "augment"):
             if given[name] and given[name] != _converted(name, stored[name]):

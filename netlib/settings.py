@@ -4,7 +4,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, fields
-from itertools import accumulate
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -176,8 +176,12 @@ class Settings:
 
 FIELDS = {entry.name: entry for entry in fields(Settings)}
 FREE = frozenset(name for name, entry in FIELDS.items() if entry.metadata["free"])
-_SECTIONS = accumulate((e.metadata["group"] for e in FIELDS.values()), lambda old, new: new or old)
-SECTION_OF = dict(zip(FIELDS, _SECTIONS, strict=True))
+
+
+def section(heading: str) -> list[str]:
+    """The options under one heading of the help."""
+    first, *rest = dropwhile(lambda entry: entry.metadata["group"] != heading, FIELDS.values())
+    return [first.name, *(e.name for e in takewhile(lambda e: not e.metadata["group"], rest))]
 
 
 def flag(name: str) -> str:

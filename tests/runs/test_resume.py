@@ -156,7 +156,8 @@ def test_a_finished_run_is_reported_and_never_touched(tmp_path, capsys):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     capsys.readouterr()
     fit(tmp_path, *QUICK)
-    assert "already finished.\nTest accuracy" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "already finished.\nBest weights" in output and "\nTest accuracy" in output
     with pytest.raises(UserError, match="--epochs was 2, now 3"):
         fit(tmp_path, *QUICK, "--epochs", 3)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
