@@ -1,9 +1,10 @@
 """The accuracy table: every row's default command, for three seeds.
 
-python -m benchmarks.accuracy [--only TEXT]
+python -m benchmarks.accuracy [--only REGEX]
 """
 
 import argparse
+import re
 import statistics
 
 from benchmarks.commands import netlib_run, print_header, print_row
@@ -28,13 +29,13 @@ ROWS = {  # options: the floor, in percent
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=[""], help="rows that hold any of these texts")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the rows to run")
     wanted = parser.parse_args().only
     print_header(
         "Options", "Floor", "Median", "95% interval", "Each seed", "Parameters", "Time", "Memory"
     )
     for options, floor in ROWS.items():
-        if not any(text in options for text in wanted):
+        if not re.search(wanted, options):
             continue
         runs = [netlib_run(*options.split(), "--seed", 0)]
         if runs[0].seconds < LONG_RUN_SECONDS:

@@ -160,6 +160,8 @@ def _from_scratch(chosen: Given, outline: Outline, device: torch.device) -> Give
     rule["hflip"] = 0.5 if chosen["data"] in MIRRORED else 0.0
     if outline.count >= 10_000:
         rule |= {"epochs": family.epochs, "weight_decay": 0.2}
+        if chosen["model"] == "lenet":  # a sigmoid's shallow slope needs large weights
+            rule |= {"lr": 3e-2, "weight_decay": 0.02}
         # A LeNet has too few weights to profit from harder examples.
         return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
     rule["epochs"] = _epochs(outline, batch, family.steps, 5)
