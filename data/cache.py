@@ -24,7 +24,7 @@ from data.parallel import map_ahead
 DECODER_VERSION = 2  # raise it when the same file would give other pixels
 RECORD = np.dtype([("digest", "<u8"), ("area", "<u4"), ("reduced", "?"), ("white", "<f8")])
 CHUNK = 32
-COMMIT_SECONDS = 2.0
+COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
 DISK_SHARE = 0.8  # of the free space that one cache may take
 
 Chunk = tuple[np.ndarray, np.ndarray, dict[int, str]]  # pixels, records, why rows are unreadable
@@ -159,7 +159,7 @@ def _lengths(state: _State, shape: Shape) -> dict[str, int]:
 def _build(
     folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
 ) -> None:
-    """Append decoded rows, noting every few seconds how many are safely on disk."""
+    """Append decoded rows, noting often how many are safely on disk."""
     with (folder / "pixels").open("ab") as pixel_file, (folder / "records").open("ab") as records:
         files = {"pixels": pixel_file, "records": records}
         for name, length in _lengths(state, shape).items():
