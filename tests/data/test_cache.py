@@ -25,11 +25,12 @@ from pathlib import Path
 from data import cache
 from data.observer import Observer
 from data.layouts import index_folder
+from data.table import Columns
 cache.COMMIT_SECONDS = 0
 def progress(task, done, total):
     print("decoded", done, flush=True)
     time.sleep(float(sys.argv[1]))
-index = index_folder(Path("photos").absolute(), None, Observer())
+index = index_folder(Path("photos").absolute(), Columns(), Observer())
 images = cache.cached_images(index, 8, "stretch", Path("cache"), 1, Observer(progress=progress))
 print("sum", images.pixels.sum())
 """
