@@ -208,9 +208,12 @@ def test_a_rank_whose_launcher_dies_saves_and_stops():
     assert "Saved at step" in output and "again with --out runs/lenet-bn-digits-" in output
 
 
-def test_a_rank_that_stops_answering_ends_the_job():
-    with started(*TWO_RANKS, *QUICK, "--epochs", 5000, NETLIB_RANK_TIMEOUT=8) as job:
-        read_until(job, "Epoch 1/")
+def test_a_rank_that_stops_answering_ends_the_job(tmp_path):
+    # Early in a long epoch: validation and saving have a far longer timeout.
+    options = [*QUICK, "--batch-size", 4, "--log-every", 2, "--out", "run"]
+    history = tmp_path / "run/metrics.jsonl"
+    with started(*TWO_RANKS, *options, NETLIB_RANK_TIMEOUT=8) as job:
+        wait_for(lambda: history.exists() and history.stat().st_size)
         frozen = next(child for child in job.children() if child.environ().get("RANK") == "1")
         frozen.suspend()
         read_until(job, "error: Another process of this job died or stopped answering")
