@@ -176,7 +176,7 @@ def bare_forward(run: Path) -> float:
     from netlib.predict import open_model
 
     model = open_model(run)
-    model = model.for_inference(DTYPES[model.spec.precision])
+    model = model.for_inference(DTYPES[model.spec.precision], torch.device("cpu"))
     images = torch.rand(16, 3, model.spec.image_size, model.spec.image_size)
     with torch.no_grad(), autocast(images.device, model.spec.precision):
         return images_per_second(len(model(images)) for _ in itertools.count())

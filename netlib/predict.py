@@ -56,7 +56,7 @@ class Predictor:
             "fp16" * (self._device.type == "cuda"),
         )
         self._precision = spec.precision if native else "fp32"
-        self._model = model.for_inference(DTYPES[self._precision]).to(self._device)
+        self._model = model.for_inference(DTYPES[self._precision], self._device)
 
     def predict(self, paths: PathLike | Iterable[PathLike], top_k: int = 1) -> list[Prediction]:
         """One prediction for each file, and for each image below each folder."""

@@ -40,7 +40,7 @@ def score_best(plan: Plan, trainer: Trainer, learner: Learner, source: Source, j
     network.load_state_dict(trainer.best)
     model.spec = replace(model.spec, temperature=progress.temperature)
     if network is model:
-        network = model.for_inference(DTYPES[settings.precision])
+        network = model.for_inference(DTYPES[settings.precision], job.device)
     logits = outputs_for(network, source, rows, settings, job) / progress.temperature
     if not logits.isfinite().all():
         raise UserError("The model's outputs overflow on a test image. Try --precision fp32.")

@@ -158,3 +158,12 @@ def wait_for(condition, seconds=90):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def settled(model):
+    """With batch-norm statistics and scales that are not their defaults."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for tensor in (layer.weight.data, layer.running_var, layer.running_mean):
+                tensor.uniform_(0.5, 1)
+    return model.eval()

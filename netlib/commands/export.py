@@ -20,7 +20,7 @@ def run(options: Namespace) -> int:
         raise UserError(
             f"--onnx names the file to write, and {options.onnx} does not end in .onnx."
         )
-    model = open_model(options.run).for_inference(torch.float32)
+    model = open_model(options.run).folded(torch.float32)
     model.to(memory_format=torch.contiguous_format)
     spec = model.spec
     for parameter in model.head.parameters():

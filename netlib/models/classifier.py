@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from netlib.models.cpu_layers import use_cpu_layers
 from netlib.models.spec import Body, Spec
 
 
@@ -72,8 +73,15 @@ class Classifier(nn.Sequential):
         self.frozen_part().eval()  # keeps its batch-norm statistics too
         return self
 
-    def for_inference(self, dtype: torch.dtype) -> Self:
-        """A faster copy that cannot train: batch norm folded in, weights cast for autocast."""
+    def for_inference(self, dtype: torch.dtype, device: torch.device) -> Self:
+        """The fastest copy for this device. It cannot train."""
+        model = self.folded(dtype).to(device)
+        if device.type == "cpu":
+            use_cpu_layers(model, fixed_weights=True)
+        return model
+
+    def folded(self, dtype: torch.dtype) -> Self:
+        """A copy with batch norm folded in and its weights cast for autocast."""
         model = copy.deepcopy(self).eval().requires_grad_(False)
         if not self.spec.name.startswith("timm/"):  # there, neighbours need not feed each other
             for parent in list(model.backbone.modules()):

@@ -8,26 +8,61 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from netlib.models import winograd
+from netlib.models.narrow_norm import NarrowBatchNorm2d
+
+FEWEST_TILES, FEWEST_CHANNEL_PAIRS = 32, 2048  # that repay Winograd's maps
+WIDEST_MAP = 512  # past it, the tables for those maps take too much memory
 SMALL_MAPS = 1024  # output pixels in the whole batch
-MANY_PIXELS = 2**15  # in the whole batch; below this the extra calls cost more than they save
+LARGE_PRODUCT = 2**23  # multiplications
+FEW_ROWS = 128
+ONEDNN = torch.backends.mkldnn.is_available()
 VECTOR_LANES = 32
-PIXELS_ABREAST = 32
 
 
-class MatmulConv2d(nn.Conv2d):
-    """oneDNN reorders a convolution's weights on every call, which on small maps costs more than
-    the arithmetic. A matrix product takes the weights as they lie."""
+class FastConv2d(nn.Conv2d):
+    """A square convolution, in whichever form is fastest for the maps at hand."""
+
+    fixed_points: dict[winograd.Scheme, Tensor] | None = None  # where the weight never changes
 
     def forward(self, maps: Tensor) -> Tensor:
+        count, channels, side, _ = maps.shape
+        if maps.shape[3] != side:
+            return super().forward(maps)
+        if scheme := self._winograd_scheme(maps):
+            return self._by_winograd(maps, scheme)
+        kernel, stride, padding = self.kernel_size[0], self.stride[0], int(self.padding[0])
+        output_side = (side + 2 * padding - kernel) // stride + 1
+        worthwhile = (kernel, padding) == (1, 0) or count * output_side**2 <= SMALL_MAPS
+        if self.training and worthwhile and channels >= 64:
+            return self._by_matmul(maps, output_side)
+        return super().forward(maps)
+
+    def _winograd_scheme(self, maps: Tensor) -> winograd.Scheme | None:
+        count, channels, side, _ = maps.shape
+        usual = (self.kernel_size, self.stride, self.padding) == ((3, 3), (1, 1), (1, 1))
+        if not usual or not _in_fp32(maps) or channels * self.out_channels < FEWEST_CHANNEL_PAIRS:
+            return None
+        scheme = winograd.TWO_PIXEL_MAP if side == 2 else winograd.FOUR_PIXELS
+        tiles = math.ceil(side / scheme.tile)
+        well_filled = side > 0.75 * tiles * scheme.tile
+        enough = count * tiles**2 >= FEWEST_TILES
+        return scheme if well_filled and enough and side <= WIDEST_MAP else None
+
+    def _by_winograd(self, maps: Tensor, scheme: winograd.Scheme) -> Tensor:
+        points = {} if self.fixed_points is None else self.fixed_points
+        if scheme not in points:
+            points[scheme] = winograd.kernel_points(self.weight, scheme)
+        output = winograd.convolve(maps, self.weight, points[scheme], scheme)
+        return output if self.bias is None else output + self.bias[:, None, None]
+
+    def _by_matmul(self, maps: Tensor, output_side: int) -> Tensor:
+        """oneDNN reorders a convolution's weights on every call, which on small maps costs more
+        than the arithmetic. A matrix product takes the weights as they lie."""
         kernel, stride, padding = self.kernel_size[0], self.stride[0], int(self.padding[0])
         count, channels, side, _ = maps.shape
-        output_side = (side + 2 * padding - kernel) // stride + 1
-        pointwise = kernel == 1 and padding == 0
-        worthwhile = pointwise or count * output_side**2 <= SMALL_MAPS
-        if not (self.training and worthwhile and maps.shape[3] == side):
-            return super().forward(maps)
         pixels, weight = maps.permute(0, 2, 3, 1), self.weight.permute(0, 2, 3, 1)
-        if pointwise:
+        if (kernel, padding) == (1, 0):
             patches = pixels if stride == 1 else pixels[:, ::stride, ::stride]
         elif output_side == 1:  # taps that only ever see padding are left out
             reach = min(side, kernel - padding)
@@ -37,7 +72,9 @@ class MatmulConv2d(nn.Conv2d):
             padded = functional.pad(pixels.reshape(count, -1, channels), (0, 0, 0, 1))
             patches = padded.index_select(1, _taps(side, kernel, stride, padding))
         patches = patches.reshape(count, output_side, output_side, -1)
-        return functional.linear(patches, weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+        output = _linear(patches, weight.flatten(1), self.bias)
+        # One pixel's gradient comes back with channels-first strides; batch norm wants them alike.
+        return output.view(count, -1, 1, 1) if output_side == 1 else output.permute(0, 3, 1, 2)
 
 
 @functools.cache
@@ -48,70 +85,69 @@ def _taps(side: int, kernel: int, stride: int, padding: int) -> Tensor:
     return padded.unfold(0, kernel, stride).unfold(1, kernel, stride).flatten()
 
 
-class NarrowBatchNorm2d(nn.BatchNorm2d):
-    """torch vectorises batch norm across one pixel's channels, which wastes most lanes when they
-    are few. Here a row of several pixels is passed off as one pixel with many channels."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        count = maps.numel() // self.num_features
-        abreast = math.gcd(count, PIXELS_ABREAST)
-        if not self.training or count < MANY_PIXELS or abreast == 1:
-            return super().forward(maps)
-        pixels = maps.permute(0, 2, 3, 1)
-        rows = pixels.reshape(-1, abreast * self.num_features)
-        with torch.no_grad():
-            unused = torch.zeros(2, rows.shape[1])  # but they make the statistics fp32
-            moments = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0.0)
-            means, variances = (moment.view(abreast, -1) for moment in moments)
-            mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
-            assert self.momentum is not None
-            self.get_buffer("running_mean").lerp_(mean, self.momentum)
-            self.get_buffer("running_var").lerp_(variance * count / (count - 1), self.momentum)
-            self.get_buffer("num_batches_tracked").add_(1)
-        normalised = _NormaliseRows.apply(rows, self.weight, self.bias, mean, variance, self.eps)
-        return normalised.view(pixels.shape).permute(0, 3, 1, 2)
+class FastLinear(nn.Linear):
+    def forward(self, features: Tensor) -> Tensor:
+        return _linear(features, self.weight, self.bias)
 
 
-class _NormaliseRows(torch.autograd.Function):
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = inputs.numel() // inputs.shape[-1]
+    if not _in_fp32(inputs) or not ONEDNN or rows * weight.numel() < LARGE_PRODUCT:
+        return functional.linear(inputs, weight, bias)
+    # With gaps in either factor, oneDNN takes a reference kernel that is 1,000 times slower.
+    dense = inputs.contiguous().view(rows, -1), weight.contiguous()
+    output: Tensor = _OneDnnLinear.apply(*dense, bias)
+    return output.view(*inputs.shape[:-1], -1)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """torch gives fp32 products to MKL, which is slow on few rows. oneDNN's have no gradient."""
+
     @staticmethod
-    def forward(
-        context: Any,
-        rows: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        eps: float,
-    ) -> Tensor:
-        wide = torch.stack([mean, variance, weight, bias]).repeat(1, rows.shape[1] // len(mean))
-        context.save_for_backward(rows, wide)
-        context.eps, context.channels = eps, len(mean)
-        return functional.batch_norm(rows, wide[0], wide[1], wide[2], wide[3], eps=eps)
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(rows, weight)
+        return _product(rows, weight.T, bias)
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        rows, (mean, variance, weight, _) = context.saved_tensors
-        eps, channels = context.eps, context.channels
-        # First as if the statistics were constants, then what flows through them.
-        direct, *by_column = torch.ops.aten.native_batch_norm_backward(
-            slope.contiguous(), rows, weight, mean, variance, None, None, False, eps, [True] * 3
+        (rows, weight), wanted = context.saved_tensors, context.needs_input_grad
+        multiply = _product if len(rows) <= FEW_ROWS else torch.mm
+        return (
+            _product(slope, weight) if wanted[0] else None,
+            multiply(slope.T, rows) if wanted[1] else None,
+            slope.sum(0) if wanted[2] else None,
         )
-        sums = torch.stack(by_column).view(2, -1, channels).sum(1)
-        factor = -weight * (variance + eps).rsqrt() * channels / rows.numel()
-        scale, offset = sums.repeat(1, len(mean) // channels) * factor
-        direct += functional.batch_norm(rows, mean, variance, scale, offset, eps=eps)
-        return direct, *sums, None, None, None
 
 
-def use_cpu_layers(model: nn.Module) -> None:
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+
+
+def _in_fp32(inputs: Tensor) -> bool:
+    return inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+class GlobalAverage(nn.AdaptiveAvgPool2d):
+    """torch's gradient is channels-first, which puts the layers before it on their slow paths."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)
+
+
+def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
     """Switch over the layers that gain. Weights and their names stay as they are."""
     for layer in model.modules():
         if type(layer) is nn.BatchNorm2d:
             usual = layer.affine and layer.track_running_stats and layer.momentum is not None
             if usual and layer.num_features % VECTOR_LANES:
                 layer.__class__ = NarrowBatchNorm2d
-        elif type(layer) is nn.Conv2d and not isinstance(layer.padding, str):
+        elif type(layer) is nn.Linear:
+            layer.__class__ = FastLinear
+        elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size in (1, (1, 1)):
+            layer.__class__ = GlobalAverage
+        elif type(layer) in (nn.Conv2d, FastConv2d) and not isinstance(layer.padding, str):
             square = all(a == b for a, b in (layer.kernel_size, layer.stride, layer.padding))
             plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
-            if square and plain and layer.in_channels >= 64 and layer.padding < layer.kernel_size:
-                layer.__class__ = MatmulConv2d
+            if square and plain and layer.in_channels >= 32 and layer.padding < layer.kernel_size:
+                layer.fixed_points = {} if fixed_weights else None  # type: ignore[assignment]
+                layer.__class__ = FastConv2d

@@ -14,7 +14,7 @@ from netlib.job import Job
 from netlib.plan import Plan
 from netlib.settings import cache_folder
 
-FEATURES_VERSION = 1  # raise it when the same inputs would give other features
+FEATURES_VERSION = 2  # raise it when the same inputs would give other features
 BATCHES_PER_WRITE = 16
 
 
@@ -41,7 +41,7 @@ def cached_features(plan: Plan, job: Job) -> np.ndarray:
             path.touch()
             source = f"{plan.dataset.index.root} through {spec.name} at {spec.image_size} px"
             write_text(folder / "state.json", json.dumps({"source": source}))
-        backbone = plan.model.for_inference(DTYPES[settings.precision]).frozen_part().to(job.device)
+        backbone = plan.model.for_inference(DTYPES[settings.precision], job.device).frozen_part()
         pixels = Source(images.pixels, job.device, resident=False)
         stride = BATCHES_PER_WRITE * inference_batch(job.device, spec.image_size) * job.world_size
         for first in range(done, count, stride):

@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 
 import pytest
@@ -6,23 +5,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from netlib.models import cpu_layers
 from netlib.models.errors import ModelError
 from netlib.models.pretrained import find_weights, normalisation_of
 from netlib.models.registry import MODELS, architecture, build
 from netlib.models.saved import load_model, metadata_of, save_model
 from netlib.models.spec import Spec
+from tests.support import settled
 
 TEN = tuple("0123456789")
-
-
-def settled(model):
-    """With batch-norm statistics and scales that are not their defaults."""
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            for tensor in (layer.weight.data, layer.running_var, layer.running_mean):
-                tensor.uniform_(0.5, 1)
-    return model.eval()
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -50,45 +40,6 @@ def test_a_size_too_small_or_a_misspelt_name_says_what_would_do():
         architecture("timm/convnext_tin")
 
 
-@pytest.mark.parametrize(
-    ("kernel", "stride", "padding", "side"),
-    [
-        (1, 1, 0, 4),
-        (1, 2, 0, 5),
-        (3, 1, 1, 1),
-        (3, 2, 1, 2),
-        (3, 1, 1, 4),
-        (3, 2, 1, 5),
-        (5, 1, 2, 3),
-        (3, 2, 0, 4),
-    ],
-)
-def test_matmul_convolutions_equal_torch_s(kernel, stride, padding, side):
-    assert_same_training(nn.Conv2d(64, 8, kernel, stride, padding), torch.randn(3, 64, side, side))
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
-def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
-    maps = torch.randn(50, 6, 28, 28) * 2 + torch.linspace(0, 3, 28)
-    assert_same_training(settled(nn.BatchNorm2d(6)).train(), maps.to(dtype), tolerance)
-
-
-def assert_same_training(layer, maps, tolerance=1e-4):
-    ours = copy.deepcopy(layer)
-    cpu_layers.use_cpu_layers(ours)
-    assert type(ours) is not type(layer)
-    outcomes = []
-    for version in (layer, ours):
-        inputs = maps.to(memory_format=torch.channels_last).requires_grad_()
-        output = version(inputs)
-        slope = torch.rand(output.shape, generator=torch.Generator().manual_seed(0))
-        slopes = torch.autograd.grad(
-            (output * (slope + output.detach())).sum(), [inputs, *version.parameters()]
-        )
-        outcomes.append([output, *slopes, *version.buffers()])
-    torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance)
-
-
 @pytest.mark.parametrize("name", ["lenet-bn", "resnet18", "cnn4", "fastnet"])
 def test_a_saved_model_and_its_folded_copy_give_the_same_logits(name, tmp_path):
     spec = Spec(name, ("猫", "b"), 32, 1, "pad", (0.2,), (0.3,), temperature=0.5)
@@ -97,9 +48,10 @@ def test_a_saved_model_and_its_folded_copy_give_the_same_logits(name, tmp_path):
     loaded = load_model(tmp_path / "model.safetensors")
     assert loaded.spec == spec
     assert torch.equal(loaded(images), model(images))
-    torch.testing.assert_close(
-        loaded.for_inference(torch.float32)(images), model(images), atol=1e-4, rtol=1e-4
-    )
+    fastest = loaded.for_inference(torch.float32, torch.device("cpu"))
+    for count in (2, 40, 2):  # the batch decides each convolution's form
+        images = torch.rand(count, 1, 32, 32)
+        torch.testing.assert_close(fastest(images), model(images), atol=1e-4, rtol=1e-4)
 
 
 def test_foreign_and_newer_model_files_are_refused(resnet18_weights):

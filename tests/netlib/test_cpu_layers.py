@@ -1,0 +1,123 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+
+from netlib.models import winograd
+from netlib.models.cpu_layers import use_cpu_layers
+from netlib.models.registry import build
+from netlib.models.spec import Spec
+from tests.support import settled
+
+
+def assert_close(ours, theirs, tolerance=2e-4):
+    """Against the size of the whole tensor, since a sum's error does not shrink with its value."""
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * theirs.abs().max().item())
+
+
+def assert_same_training(layer, inputs, tolerance=None, through=None):
+    """`through` names an operation that the faster form must really have used."""
+    ours = copy.deepcopy(layer)
+    use_cpu_layers(ours)
+    assert list(map(type, ours.modules())) != list(map(type, layer.modules()))
+    if inputs.ndim == 4:
+        inputs = inputs.to(memory_format=torch.channels_last)
+    outcomes = []
+    for version in (ours, layer):
+        with torch.profiler.profile() as profile:
+            output = version(inputs.requires_grad_())
+        if through:
+            assert any(through in event.name for event in profile.events()) == (version is ours)
+        slope = torch.rand(output.shape, generator=torch.Generator().manual_seed(0))
+        slopes = torch.autograd.grad(
+            (output * (slope + output.detach())).sum(), [inputs, *version.parameters()]
+        )
+        outcomes.append([output, *slopes, *version.buffers()])
+    for pair in zip(*outcomes, strict=True):
+        if tolerance:
+            torch.testing.assert_close(*pair, rtol=tolerance, atol=tolerance)
+        else:
+            assert_close(*pair)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "side"),
+    [
+        (1, 1, 0, 4),
+        (1, 2, 0, 5),
+        (3, 1, 1, 1),
+        (3, 2, 1, 2),
+        (3, 1, 1, 2),
+        (3, 1, 1, 4),
+        (3, 2, 1, 5),
+        (5, 1, 2, 3),
+        (3, 2, 0, 4),
+    ],
+)
+def test_matmul_convolutions_equal_torch_s(kernel, stride, padding, side):
+    layer = nn.Conv2d(64, 8, kernel, stride, padding)
+    assert_same_training(layer, torch.randn(3, 64, side, side), 1e-4, through="linear")
+
+
+@pytest.mark.parametrize(("count", "side"), [(40, 2), (40, 4), (9, 7), (101, 14), (1, 130)])
+def test_winograd_convolutions_equal_torch_s(count, side):
+    layer = nn.Conv2d(48, 64, 3, padding=1, bias=side != 7)
+    in_place = nn.Sequential(layer, nn.SiLU(inplace=True))
+    assert_same_training(in_place, torch.randn(count, 48, side, side), through="embedding_bag")
+
+
+@settings(max_examples=30)
+@given(count=st.integers(1, 5), side=st.integers(1, 13), inputs=st.integers(1, 9))
+def test_winograd_s_method_holds_for_any_side_and_layout(count, side, inputs):
+    maps = torch.randn(count, inputs, side, side, requires_grad=True)
+    weight = torch.randn(3, inputs, 3, 3, requires_grad=True)
+    scheme = winograd.TWO_PIXEL_MAP if side == 2 else winograd.FOUR_PIXELS
+    ours = winograd.convolve(maps, weight, winograd.kernel_points(weight, scheme), scheme)
+    theirs = functional.conv2d(maps, weight, padding=1)
+    assert_close(ours, theirs)
+    slope = torch.randn_like(theirs)
+    slopes = (torch.autograd.grad(output, [maps, weight], slope) for output in (ours, theirs))
+    for pair in zip(*slopes, strict=True):
+        assert_close(*pair)
+
+
+def test_half_precision_never_takes_winograd_s_method():
+    layer, maps = nn.Conv2d(64, 64, 3, padding=1).eval(), torch.randn(32, 64, 4, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = layer(maps)
+        use_cpu_layers(layer)
+        assert torch.equal(layer(maps), expected)
+
+
+@pytest.mark.parametrize("shape", [(40, 600), (3, 70, 600)])
+def test_large_dense_layers_equal_torch_s(shape):
+    layer = nn.Sequential(nn.Linear(600, 500), nn.SiLU(inplace=True))
+    assert_same_training(layer, torch.randn(shape), through="_linear_pointwise")
+
+
+def test_the_global_average_equals_torch_s():
+    assert_same_training(nn.AdaptiveAvgPool2d(1), torch.randn(3, 5, 4, 7))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
+def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
+    maps = torch.randn(50, 6, 28, 28) * 2 + torch.linspace(0, 3, 28)
+    assert_same_training(settled(nn.BatchNorm2d(6)).train(), maps.to(dtype), tolerance)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "timm/test_resnet", "timm/test_convnext", "timm/test_vit", "timm/dla34"]
+)
+def test_whole_models_train_and_score_alike_on_the_faster_layers(name):
+    model, images = build(Spec(name, ("a", "b"), 32, 3)), torch.rand(32, 3, 32, 32)
+    ours = copy.deepcopy(model)
+    use_cpu_layers(ours)
+    for training in (True, False):
+        logits = ours.train(training)(images)
+        assert_close(logits, model.train(training)(images), 1e-3)
+        logits.sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in ours.parameters())
