@@ -42,11 +42,10 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
             (3, options.size, options.size),
             options.batch,
             is_training=split == "train",
-            scale=(0.8, 1.0),
+            scale=(options.crop, 1.0),
             ratio=(1.0, 1.0),
-            hflip=0.0,
+            hflip=options.hflip,
             color_jitter=0.0,
-            no_aug=options.no_augment,
             crop_pct=1.0,
             num_workers=min(12, torch.get_num_threads()) if on_gpu else 1,
             device=DEVICE,
@@ -60,7 +59,9 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
     else:
         model = plain_network(options.model, classes, options.size, channels=3)
     model.to(DEVICE, memory_format=torch.channels_last)
-    optimizer = create_optimizer_v2(model, "adamw", lr=options.lr, weight_decay=2e-5)
+    optimizer = create_optimizer_v2(
+        model, "adamw", lr=options.lr, weight_decay=options.weight_decay
+    )
     scheduler, _ = create_scheduler_v2(
         optimizer,
         "cosine",
@@ -86,10 +87,11 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
         loss.item()
         training_seconds += time.perf_counter() - began
         with autocast:
-            accuracy(model, loaders["val"])
+            val = accuracy(model, loaders["val"])
     with autocast:
         score = accuracy(model, loaders["test"])
-    return {"accuracy": score, "speed": options.epochs * steps * options.batch / training_seconds}
+    speed = options.epochs * steps * options.batch / training_seconds
+    return {"accuracy": score, "val_accuracy": val, "speed": speed}
 
 
 def plain_network(name: str, classes: int, size: int, channels: int) -> nn.Module:
@@ -107,7 +109,7 @@ def plain_network(name: str, classes: int, size: int, channels: int) -> nn.Modul
 
 
 def plain_script(options: argparse.Namespace) -> dict[str, float]:
-    """The tutorials' loop: fp32 and a DataLoader. It stops on first reaching the target."""
+    """The tutorials' loop: fp32 and a DataLoader. It stops at its target or time limit."""
     from torch.utils.data import DataLoader
     from torchvision import datasets, transforms
 
@@ -129,6 +131,7 @@ def plain_script(options: argparse.Namespace) -> dict[str, float]:
     model = plain_network(options.model, len(train.classes), options.size, channels).to(DEVICE)
     kind = torch.optim.SGD if channels == 1 else torch.optim.Adam
     optimizer, best = kind(model.parameters(), options.lr), 0.0
+    deadline = time.monotonic() + 60 * options.minutes
     for epoch in range(1, options.epochs + 1):  # noqa: B007
         model.train()
         for images, labels in DataLoader(train, options.batch, shuffle=True):
@@ -136,7 +139,7 @@ def plain_script(options: argparse.Namespace) -> dict[str, float]:
             nn.functional.cross_entropy(model(images.to(DEVICE)), labels.to(DEVICE)).backward()
             optimizer.step()
         best = max(best, accuracy(model, DataLoader(test, options.batch)))
-        if best >= options.target:
+        if best >= options.target or time.monotonic() > deadline:
             break
     return {"accuracy": best, "epochs": epoch}
 
@@ -166,7 +169,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--target", type=float, default=1.0)
-    parser.add_argument("--no-augment", action="store_true")
+    parser.add_argument("--minutes", type=float, default=5, help="the plain script's time limit")
+    parser.add_argument("--hflip", type=float, default=0.0)
+    parser.add_argument("--crop", type=float, default=0.8, help="the least share of the area")
+    parser.add_argument("--weight-decay", type=float, default=2e-5)
     options = parser.parse_args()
     torch.manual_seed(options.seed)
     print(json.dumps(PEERS[options.peer](options)))

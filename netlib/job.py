@@ -20,7 +20,7 @@ from netlib.terminal import Terminal
 
 Value = TypeVar("Value")
 
-SLOW_PHASE = timedelta(hours=48)  # a cache build on another node, a long validation
+SLOW_PHASE = timedelta(hours=48)  # a download, a cache build on another node
 
 
 class Job:
@@ -43,7 +43,7 @@ class Job:
         self.observer = Observer(self.terminal.notice, self.terminal.progress, watch.check)
         if self.world_size > 1:
             # On the host, so that agreeing never waits for a GPU.
-            self._each_step: Any = dist.new_group(backend="gloo", timeout=timeout)
+            self._prompt: Any = dist.new_group(backend="gloo", timeout=timeout)
             self._patient: Any = dist.new_group(backend="gloo", timeout=SLOW_PHASE)
 
     def describe(self) -> str:
@@ -56,25 +56,28 @@ class Job:
         if self.world_size == 1:
             return list(numbers)
         shared = torch.tensor(numbers)
-        dist.all_reduce(shared, dist.ReduceOp.MAX, self._each_step)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, self._prompt)
         return shared.tolist()
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather(self, value: Value, slow: bool = False) -> list[Value]:
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
-        dist.all_gather_object(values, value, self._patient)
+        dist.all_gather_object(values, value, self._patient if slow else self._prompt)
         return values
 
     def from_main(self, value: Value) -> Value:
         values = [value]
         if self.world_size > 1:
-            dist.broadcast_object_list(values, 0, self._patient, torch.device("cpu"))
+            dist.broadcast_object_list(values, 0, self._prompt, torch.device("cpu"))
         return values[0]
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        """Wait for all at the end of the block. What stops one process in it stops them all."""
+    def together(self, slow: bool = False) -> Iterator[None]:
+        """Wait for all at the end of the block. What stops one process in it stops them all.
+
+        Unless the block is `slow`, a process that falls far behind in it counts as lost.
+        """
         failure: Exception | None = None
         try:
             yield
@@ -82,7 +85,7 @@ class Job:
             failure = stop
         except INPUT_ERRORS as error:
             failure = UserError(one_line(error))
-        if first := next(filter(None, self.gather(failure)), None):
+        if first := next(filter(None, self.gather(failure, slow)), None):
             raise first
 
 

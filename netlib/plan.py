@@ -46,7 +46,7 @@ class Plan:
 def planned(given: Given, job: Job) -> Iterator[Plan]:
     """The plan of a new or resumed run, whose folder stays claimed inside the block."""
     with contextlib.ExitStack() as held:
-        with job.together():
+        with job.together(slow=True):
             index = _index(given, job)
             settings = resolve(given, outline_of(index), job.device)
             _check_device(settings, job)
@@ -58,7 +58,7 @@ def planned(given: Given, job: Job) -> Iterator[Plan]:
             index, settings = _cut_down(index, settings, scratch)
 
         folder, earlier = Path(settings.out).expanduser(), None
-        with job.together():
+        with job.together(slow=True):
             if job.is_main and settings.out:
                 held.callback(run_folder.claim(folder).release)
                 earlier = run_folder.read_identity(folder)
@@ -68,7 +68,7 @@ def planned(given: Given, job: Job) -> Iterator[Plan]:
         if settings.precision == "bf16" and native_precision(job.device) != "bf16":
             job.terminal.notice("This hardware emulates bf16, which is far slower than fp32.")
 
-        with job.together():
+        with job.together(slow=True):
             weights = _weights(settings, job)
             dataset = _dataset(index, settings, job)
             model = _model(settings, dataset, weights)
@@ -79,7 +79,7 @@ def planned(given: Given, job: Job) -> Iterator[Plan]:
             raise UserError("The nodes of this job see different images. Give each the same data.")
 
         finished = False
-        with job.together():
+        with job.together(slow=True):
             if job.is_main:
                 if not settings.out:
                     folder = run_folder.new_folder(settings)

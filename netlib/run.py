@@ -27,7 +27,7 @@ def train_and_test(plan: Plan, job: Job) -> dict[str, Any]:
         with trainer.saving_on_stop():
             trainer.fit(record)
             outcome = results.score_best(plan, trainer, learner, batches.source, job)
-        with job.together():
+        with job.together(slow=True):
             if job.is_main:
                 _publish(plan, trainer, outcome, record, tracker, job)
     return outcome.result

@@ -14,7 +14,7 @@ from netlib.models.narrow_norm import NarrowBatchNorm2d
 FEWEST_TILES, FEWEST_CHANNEL_PAIRS = 32, 2048  # that repay Winograd's maps
 WIDEST_MAP = 512  # past it, the tables for those maps take too much memory
 SMALL_MAPS = 1024  # output pixels in the whole batch
-LARGE_PRODUCT = 2**23  # multiplications
+LARGE_PRODUCT = 2**24  # multiplications
 FEW_ROWS = 128
 ONEDNN = torch.backends.mkldnn.is_available()
 VECTOR_LANES = 32
@@ -145,9 +145,15 @@ def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
             layer.__class__ = FastLinear
         elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size in (1, (1, 1)):
             layer.__class__ = GlobalAverage
-        elif type(layer) in (nn.Conv2d, FastConv2d) and not isinstance(layer.padding, str):
-            square = all(a == b for a, b in (layer.kernel_size, layer.stride, layer.padding))
-            plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
-            if square and plain and layer.in_channels >= 32 and layer.padding < layer.kernel_size:
-                layer.fixed_points = {} if fixed_weights else None  # type: ignore[assignment]
-                layer.__class__ = FastConv2d
+        elif type(layer) is nn.Conv2d and _is_plain(layer):
+            layer.__class__ = FastConv2d
+        if fixed_weights and isinstance(layer, FastConv2d):
+            layer.fixed_points = {}
+
+
+def _is_plain(conv: nn.Conv2d) -> bool:
+    if isinstance(conv.padding, str) or conv.in_channels < 32:
+        return False
+    square = all(a == b for a, b in (conv.kernel_size, conv.stride, conv.padding))
+    usual = (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
+    return square and usual and conv.padding < conv.kernel_size

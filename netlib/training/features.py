@@ -8,14 +8,13 @@ import torch
 
 from data.batches import Source
 from data.files import building, digest, stamp, write_text
-from netlib.evaluation import outputs_for
-from netlib.hardware import DTYPES, inference_batch
+from netlib.evaluation import output_rounds
+from netlib.hardware import DTYPES
 from netlib.job import Job
 from netlib.plan import Plan
 from netlib.settings import cache_folder
 
 FEATURES_VERSION = 2  # raise it when the same inputs would give other features
-BATCHES_PER_WRITE = 16
 
 
 def cached_features(plan: Plan, job: Job) -> np.ndarray:
@@ -36,25 +35,23 @@ def cached_features(plan: Plan, job: Job) -> np.ndarray:
         job.terminal.say("Features: all from the cache.")
     else:
         job.terminal.say(f"Features: computing {count - done}.")
-        with job.together(), building(folder, job.observer):
+        with job.together(slow=True), building(folder, job.observer):
             folder.mkdir(exist_ok=True)
             path.touch()
             source = f"{plan.dataset.index.root} through {spec.name} at {spec.image_size} px"
             write_text(folder / "state.json", json.dumps({"source": source}))
         backbone = plan.model.for_inference(DTYPES[settings.precision], job.device).frozen_part()
         pixels = Source(images.pixels, job.device, resident=False)
-        stride = BATCHES_PER_WRITE * inference_batch(job.device, spec.image_size) * job.world_size
-        for first in range(done, count, stride):
-            rows = np.arange(first, min(first + stride, count))
-            features = outputs_for(backbone, pixels, rows, settings, job).numpy()
+        for features in output_rounds(backbone, pixels, np.arange(done, count), settings, job):
             # The file only ever grows in order, and every writer puts a row in the same place,
             # so its length says how much is done and jobs may share it without a lock.
             with job.together():
                 if job.is_node_main:
                     with path.open("r+b") as file:
-                        file.seek(first * row_bytes)
+                        file.seek(done * row_bytes)
                         file.write(features.data)
                         file.flush()
                         os.fsync(file.fileno())
-            job.terminal.progress("Features", first + len(rows), count)
+            done += len(features)
+            job.terminal.progress("Features", done, count)
     return np.asarray(np.memmap(path, np.float32, "r", shape=(count, width)))

@@ -179,7 +179,7 @@ class Trainer:
     def _restore(self) -> None:
         job = self._job
         state: dict[str, Any] | None = None
-        with job.together():
+        with job.together(slow=True):
             if job.is_main:
                 state = newest_whole(self._plan.folder / CHECKPOINTS, job.terminal.notice)
             if state and state["wandb_id"] != self._plan.identity.wandb_id:

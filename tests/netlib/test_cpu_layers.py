@@ -93,7 +93,7 @@ def test_half_precision_never_takes_winograd_s_method():
         assert torch.equal(layer(maps), expected)
 
 
-@pytest.mark.parametrize("shape", [(40, 600), (3, 70, 600)])
+@pytest.mark.parametrize("shape", [(60, 600), (3, 70, 600)])
 def test_large_dense_layers_equal_torch_s(shape):
     layer = nn.Sequential(nn.Linear(600, 500), nn.SiLU(inplace=True))
     assert_same_training(layer, torch.randn(shape), through="_linear_pointwise")

@@ -181,8 +181,10 @@ def test_fine_tuning_moves_the_backbone_by_its_share_of_the_rate(
 def test_features_are_computed_once_and_never_reused_stale(
     transfer, resnet18_weights, tmp_path, monkeypatch
 ):
-    computed, real = [], features.outputs_for
-    monkeypatch.setattr(features, "outputs_for", lambda *a: computed.append(len(a[2])) or real(*a))
+    computed, real = [], features.output_rounds
+    monkeypatch.setattr(
+        features, "output_rounds", lambda *a: computed.append(len(a[2])) or real(*a)
+    )
 
     def images_computed(name, *options):
         computed.clear()

@@ -208,9 +208,17 @@ def test_a_rank_whose_launcher_dies_saves_and_stops():
     assert "Saved at step" in output and "again with --out runs/lenet-bn-digits-" in output
 
 
-def test_a_rank_that_stops_answering_ends_the_job(tmp_path):
-    # Early in a long epoch: validation and saving have a far longer timeout.
-    options = [*QUICK, "--batch-size", 4, "--log-every", 2, "--out", "run"]
+@pytest.mark.parametrize(
+    "mostly",
+    [
+        ["--batch-size", 4],
+        ["--batch-size", 64, "--val-fraction", 0.85, "--image-size", 64],
+        ["--checkpoint-minutes", 0],
+    ],
+    ids=["training", "validating", "saving"],
+)
+def test_a_rank_that_stops_answering_ends_the_job(mostly, tmp_path):
+    options = [*QUICK, *mostly, "--epochs", 5000, "--log-every", 2, "--out", "run"]
     history = tmp_path / "run/metrics.jsonl"
     with started(*TWO_RANKS, *options, NETLIB_RANK_TIMEOUT=8) as job:
         wait_for(lambda: history.exists() and history.stat().st_size)
