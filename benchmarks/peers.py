@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--target", type=float, default=1.0)
-    parser.add_argument("--minutes", type=float, default=5, help="the plain script's time limit")
+    parser.add_argument("--minutes", type=float, default=3, help="the plain script's time limit")
     parser.add_argument("--hflip", type=float, default=0.0)
     parser.add_argument("--crop", type=float, default=0.8, help="the least share of the area")
     parser.add_argument("--weight-decay", type=float, default=2e-5)

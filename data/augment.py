@@ -97,13 +97,12 @@ def transform(images: Tensor, drawn: dict[str, Tensor]) -> Tensor:
 
 
 def warp(images: Tensor, matrices: Tensor) -> Tensor:
-    # Two broadcast products make the grid several times faster than affine_grid's batched matmul.
-    count, _, _, size = images.shape
+    # One broadcast sum makes the grid several times faster than affine_grid's batched matmul.
+    size = images.shape[-1]
     centres = (torch.arange(size, device=images.device) * 2 + 1) / size - 1
-    across = (centres[:, None] * matrices[:, None, :, 0]).view(count, 1, size * 2)
-    down = centres[:, None] * matrices[:, None, :, 1] + matrices[:, None, :, 2]
-    grid = (across + down.repeat(1, 1, size)).view(count, size, size, 2)
-    return functional.grid_sample(images, grid, align_corners=False)
+    by_column, by_row, offset = matrices[..., None, None].unbind(2)
+    grid = centres * by_column + (centres[:, None] * by_row + offset)
+    return functional.grid_sample(images, grid.permute(0, 2, 3, 1), align_corners=False)
 
 
 def jitter(images: Tensor, factors: Tensor) -> Tensor:

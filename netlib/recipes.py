@@ -36,11 +36,12 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "lenet": Family("muon", 1e-2, 28, 400, 16),
-    "compact": Family("muon", 1e-2, 16, 200, 11),
+    "compact": Family("muon", 1e-2, 16, 200, 22),
     "resnet": Family("adamw", 4e-3, 32, 110, 10),
     "plain": Family("adamw", 5e-4, 32, 300, 10),
     "timm": Family("adamw", 1e-3, 32, 400, 10),
 }
+FEW_EPOCHS = 3  # too few to overfit many images, so augmentation only slows learning down
 MIRRORED = ("coil20", "fashion-mnist")  # grey, but a mirror image is known to keep its class
 
 _COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
@@ -162,6 +163,8 @@ def _from_scratch(chosen: Given, outline: Outline, device: torch.device) -> Give
         rule |= {"epochs": family.epochs, "weight_decay": 0.2}
         if chosen["model"] == "lenet":  # a sigmoid's shallow slope needs large weights
             rule |= {"lr": 3e-2, "weight_decay": 0.02}
+        if chosen.get("epochs", family.epochs) <= FEW_EPOCHS:
+            return rule | NO_AUGMENTATION
         # A LeNet has too few weights to profit from harder examples.
         return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
     rule["epochs"] = _epochs(outline, batch, family.steps, 5)

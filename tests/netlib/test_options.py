@@ -155,6 +155,15 @@ def test_without_a_model_a_pretrained_one_is_picked_and_no_augment_spares_explic
     assert {name for name, amount in vars(augmentation_of(plain)).items() if amount} == {"rotate"}
 
 
+def test_a_few_epochs_on_many_grey_images_go_without_augmentation():
+    garments = Outline(count=60_000, side=28, grey=True, skewed=False)
+    short, usual = (
+        augmentation_of(resolve(options(f"--model fastnet {length}"), garments, CPU))
+        for length in ("--epochs 2", "")
+    )
+    assert (short.active, usual.active) == (False, True)
+
+
 def test_the_manual_lists_every_option():
     page = (ROOT / "docs/training.md").read_text()
     assert [name for name in FIELDS if f"`{flag(name)}" not in page] == []
