@@ -9,15 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netlib.models import winograd
-from netlib.models.narrow_norm import NarrowBatchNorm2d
+from netlib.models.cpu_norm import FastBatchNorm2d, PoolingSequential
 
-FEWEST_TILES, FEWEST_CHANNEL_PAIRS = 32, 2048  # that repay Winograd's maps
+FEWEST_TILES, FEWEST_CHANNEL_PAIRS = 32, 24 * 48  # that repay Winograd's maps
 WIDEST_MAP = 512  # past it, the tables for those maps take too much memory
 SMALL_MAPS = 1024  # output pixels in the whole batch
 LARGE_PRODUCT = 2**24  # multiplications
 FEW_ROWS = 128
 ONEDNN = torch.backends.mkldnn.is_available()
-VECTOR_LANES = 32
 
 
 class FastConv2d(nn.Conv2d):
@@ -138,9 +137,10 @@ def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
     """Switch over the layers that gain. Weights and their names stay as they are."""
     for layer in model.modules():
         if type(layer) is nn.BatchNorm2d:
-            usual = layer.affine and layer.track_running_stats and layer.momentum is not None
-            if usual and layer.num_features % VECTOR_LANES:
-                layer.__class__ = NarrowBatchNorm2d
+            if layer.affine and layer.track_running_stats and layer.momentum is not None:
+                layer.__class__ = FastBatchNorm2d
+        elif type(layer) is nn.Sequential and nn.MaxPool2d in map(type, layer):
+            layer.__class__ = PoolingSequential
         elif type(layer) is nn.Linear:
             layer.__class__ = FastLinear
         elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size in (1, (1, 1)):
@@ -152,7 +152,7 @@ def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
 
 
 def _is_plain(conv: nn.Conv2d) -> bool:
-    if isinstance(conv.padding, str) or conv.in_channels < 32:
+    if isinstance(conv.padding, str) or conv.in_channels < 24:
         return False
     square = all(a == b for a, b in (conv.kernel_size, conv.stride, conv.padding))
     usual = (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")

@@ -9,7 +9,9 @@ import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.polynomial.polynomial import polyfromroots, polyvander
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,32 +34,18 @@ class Scheme:
         return len(self.outputs[0])
 
 
-FOUR_PIXELS = Scheme(  # F(4, 3), at 0, 1, -1, 2, -2 and infinity
-    inputs=(
-        (4, 0, -5, 0, 1, 0),
-        (0, -4, -4, 1, 1, 0),
-        (0, 4, -4, -1, 1, 0),
-        (0, -2, -1, 2, 1, 0),
-        (0, 2, -1, -2, 1, 0),
-        (0, 4, 0, -5, 0, 1),
-    ),
-    kernels=(
-        (1 / 4, 0, 0),
-        (-1 / 6, -1 / 6, -1 / 6),
-        (-1 / 6, 1 / 6, -1 / 6),
-        (1 / 24, 1 / 12, 1 / 6),
-        (1 / 24, -1 / 12, 1 / 6),
-        (0, 0, 1),
-    ),
-    outputs=(
-        (1, 0, 0, 0),
-        (1, 1, 1, 1),
-        (1, -1, 1, -1),
-        (1, 2, 4, 8),
-        (1, -2, 4, -8),
-        (0, 0, 0, 1),
-    ),
-)
+def _interpolating(*places: float) -> Scheme:
+    """Toom and Cook's: evaluate at these places and at infinity, multiply, and interpolate."""
+    at, tile = np.array(places), len(places) - 1
+    others = [np.delete(at, index) for index in range(len(at))]
+    scales = np.array([np.prod(place - rest) for place, rest in zip(at, others, strict=True)])
+    inputs = [*((*polyfromroots(rest), 0) for rest in others), polyfromroots(at)]
+    kernels = [*polyvander(at, 2) / scales[:, None], (0, 0, 1)]
+    outputs = [*polyvander(at, tile - 1), np.eye(tile)[-1]]
+    return Scheme(*(tuple(map(tuple, matrix)) for matrix in (inputs, kernels, outputs)))
+
+
+FOUR_PIXELS = _interpolating(0, 1, -1, 2, -2)
 TWO_PIXEL_MAP = Scheme(  # Karatsuba's: it relies on all around the one tile being padding
     inputs=((1, 1), (0, 1), (1, 0)),
     kernels=((0, 1, 0), (0, -1, 1), (1, -1, 0)),

@@ -109,6 +109,16 @@ def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
     assert_same_training(settled(nn.BatchNorm2d(6)).train(), maps.to(dtype), tolerance)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("side", "pool"), [(28, (2,)), (27, (2,)), (27, (3, 2, 1))])
+def test_batch_norm_before_a_max_pool_equals_torch_s(side, pool, sign):
+    layers = nn.Sequential(nn.BatchNorm2d(6), nn.MaxPool2d(*pool), nn.ReLU(inplace=True))
+    settled(layers).train()[0].weight.data[1] *= sign
+    # Far apart, so that rounding cannot make two of them tie for a maximum.
+    maps = torch.stack([torch.randperm(side**2) for _ in range(51 * 6)]).view(51, 6, side, side)
+    assert_same_training(layers, maps / 100, through="_Normalise")
+
+
 @pytest.mark.parametrize(
     "name", ["resnet18", "timm/test_resnet", "timm/test_convnext", "timm/test_vit", "timm/dla34"]
 )
