@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-INFERENCE_PIXELS = {"cpu": 2**19, "cuda": 2**22}  # per batch; small ones stay in a CPU's cache
+# Per batch, by a CPU's precision. Small ones stay in its cache, but Winograd's method needs more.
+CPU_INFERENCE_PIXELS, GPU_INFERENCE_PIXELS = {"bf16": 2**19, "fp32": 2**20}, 2**22
 
 
 def best_device() -> torch.device:
@@ -34,7 +35,9 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def inference_batch(device: torch.device, image_size: int) -> int:
-    return min(1024, max(1, INFERENCE_PIXELS[device.type] // image_size**2))
+    on_gpu = device.type == "cuda"
+    pixels = GPU_INFERENCE_PIXELS if on_gpu else CPU_INFERENCE_PIXELS[native_precision(device)]
+    return min(1024, max(1, pixels // image_size**2))
 
 
 def device_name(device: torch.device) -> str:

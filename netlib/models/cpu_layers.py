@@ -1,7 +1,6 @@
-"""Layers that compute the same as torch's but train faster on a CPU."""
+"""Layers that compute the same as torch's, within rounding, but are faster on a CPU."""
 
 import functools
-import math
 from typing import Any
 
 import torch
@@ -11,8 +10,7 @@ from torch.nn import functional
 from netlib.models import winograd
 from netlib.models.cpu_norm import FastBatchNorm2d, PoolingSequential
 
-FEWEST_TILES, FEWEST_CHANNEL_PAIRS = 32, 24 * 48  # that repay Winograd's maps
-WIDEST_MAP = 512  # past it, the tables for those maps take too much memory
+FEWEST_CHANNELS, FEWEST_CHANNEL_PAIRS = 24, 24 * 48  # that repay Winograd's maps
 SMALL_MAPS = 1024  # output pixels in the whole batch
 LARGE_PRODUCT = 2**24  # multiplications
 FEW_ROWS = 128
@@ -42,18 +40,13 @@ class FastConv2d(nn.Conv2d):
         usual = (self.kernel_size, self.stride, self.padding) == ((3, 3), (1, 1), (1, 1))
         if not usual or not _in_fp32(maps) or channels * self.out_channels < FEWEST_CHANNEL_PAIRS:
             return None
-        scheme = winograd.TWO_PIXEL_MAP if side == 2 else winograd.FOUR_PIXELS
-        tiles = math.ceil(side / scheme.tile)
-        well_filled = side > 0.75 * tiles * scheme.tile
-        enough = count * tiles**2 >= FEWEST_TILES
-        return scheme if well_filled and enough and side <= WIDEST_MAP else None
+        return winograd.fastest_scheme(count, side)
 
     def _by_winograd(self, maps: Tensor, scheme: winograd.Scheme) -> Tensor:
         points = {} if self.fixed_points is None else self.fixed_points
         if scheme not in points:
             points[scheme] = winograd.kernel_points(self.weight, scheme)
-        output = winograd.convolve(maps, self.weight, points[scheme], scheme)
-        return output if self.bias is None else output + self.bias[:, None, None]
+        return winograd.convolve(maps, self.weight, self.bias, points[scheme], scheme)
 
     def _by_matmul(self, maps: Tensor, output_side: int) -> Tensor:
         """oneDNN reorders a convolution's weights on every call, which on small maps costs more
@@ -152,7 +145,7 @@ def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
 
 
 def _is_plain(conv: nn.Conv2d) -> bool:
-    if isinstance(conv.padding, str) or conv.in_channels < 24:
+    if isinstance(conv.padding, str) or conv.in_channels < FEWEST_CHANNELS:
         return False
     square = all(a == b for a, b in (conv.kernel_size, conv.stride, conv.padding))
     usual = (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")

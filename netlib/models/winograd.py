@@ -1,12 +1,12 @@
-"""3x3 convolution with a quarter of the multiplications, by Winograd's method.
+"""3x3 convolution with a quarter of the multiplications or fewer, by Winograd's method.
 
 Each tile of the input and each kernel is mapped to a few points. There the convolution is one
 matrix product over the channels for each point, and the products are mapped back to pixels.
-It needs fp32: the maps cost about two digits of precision.
+It needs fp32, of whose seven digits the maps leave about five.
 """
 
 import functools
-from dataclasses import dataclass
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,12 @@ Matrix = tuple[tuple[float, ...], ...]
 
 CHUNK_FLOATS = 2**20  # of points at a time, so that they stay in the cache
 CHUNK_TILES = 160  # at least, or reading the kernels outweighs the products
+KERNEL_TILES = 16  # the kernels cost as much as this many more tiles
+SLOWDOWN = 2.1  # for each multiplication against the direct method, maps included
+WIDEST_MAP = 512  # past it, the tables for the maps take too much memory
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(NamedTuple):
     """The maps along one axis. Each has a row for each point."""
 
     inputs: Matrix
@@ -45,7 +47,11 @@ def _interpolating(*places: float) -> Scheme:
     return Scheme(*(tuple(map(tuple, matrix)) for matrix in (inputs, kernels, outputs)))
 
 
-FOUR_PIXELS = _interpolating(0, 1, -1, 2, -2)
+SCHEMES = (  # tiles of 4, 7 and 8 pixels, at places that keep rounding errors small
+    _interpolating(0, 2 / 3, -2 / 3, 1.5, -1.5),
+    _interpolating(0.2, -0.2, 0.6, -0.6, 1.2, -1.2, 2.5, -2.5),
+    _interpolating(0, 0.4, -0.4, 0.8, -0.8, 1.25, -1.25, 2.5, -2.5),
+)
 TWO_PIXEL_MAP = Scheme(  # Karatsuba's: it relies on all around the one tile being padding
     inputs=((1, 1), (0, 1), (1, 0)),
     kernels=((0, 1, 0), (0, -1, 1), (1, -1, 0)),
@@ -53,15 +59,28 @@ TWO_PIXEL_MAP = Scheme(  # Karatsuba's: it relies on all around the one tile bei
 )
 
 
+def fastest_scheme(count: int, side: int) -> Scheme | None:
+    """For `count` square maps. None where the direct method is faster."""
+
+    def cost(scheme: Scheme) -> float:
+        tiles = count * math.ceil(side / scheme.tile) ** 2
+        return SLOWDOWN * len(scheme.inputs) ** 2 * (tiles + KERNEL_TILES)
+
+    best = TWO_PIXEL_MAP if side == 2 else min(SCHEMES, key=cost)
+    return best if cost(best) < 9 * count * side**2 and side <= WIDEST_MAP else None
+
+
 def kernel_points(weight: Tensor, scheme: Scheme) -> Tensor:
     """A convolution's weight as points x outputs x inputs."""
     return _Map(scheme.kernels, 3, 3).to_points(weight.detach().permute(0, 2, 3, 1))
 
 
-def convolve(maps: Tensor, weight: Tensor, kernels: Tensor, scheme: Scheme) -> Tensor:
+def convolve(
+    maps: Tensor, weight: Tensor, bias: Tensor | None, kernels: Tensor, scheme: Scheme
+) -> Tensor:
     """Of square maps, with stride 1 and padding 1. `kernels` are the weight's `kernel_points`."""
     pixels: Tensor = _Convolve.apply(maps.permute(0, 2, 3, 1), weight, kernels, scheme)
-    return pixels.permute(0, 3, 1, 2)
+    return (pixels if bias is None else pixels.add_(bias)).permute(0, 3, 1, 2)
 
 
 class _Convolve(torch.autograd.Function):
@@ -137,7 +156,7 @@ class _Map(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return -(-self.side // self.tile)
+        return math.ceil(self.side / self.tile)
 
     def along_axis(self, blocks: int, lines: int) -> tuple[_Sparse, _Sparse]:
         """From blocks x lines x side to blocks x points x lines x tiles, and its transpose."""

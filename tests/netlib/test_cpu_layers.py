@@ -63,7 +63,9 @@ def test_matmul_convolutions_equal_torch_s(kernel, stride, padding, side):
     assert_same_training(layer, torch.randn(3, 64, side, side), 1e-4, through="linear")
 
 
-@pytest.mark.parametrize(("count", "side"), [(40, 2), (40, 4), (9, 7), (101, 14), (1, 130)])
+@pytest.mark.parametrize(
+    ("count", "side"), [(40, 2), (40, 4), (9, 8), (40, 7), (101, 14), (1, 130)]
+)
 def test_winograd_convolutions_equal_torch_s(count, side):
     layer = nn.Conv2d(48, 64, 3, padding=1, bias=side != 7)
     in_place = nn.Sequential(layer, nn.SiLU(inplace=True))
@@ -71,12 +73,12 @@ def test_winograd_convolutions_equal_torch_s(count, side):
 
 
 @settings(max_examples=30)
-@given(count=st.integers(1, 5), side=st.integers(1, 13), inputs=st.integers(1, 9))
-def test_winograd_s_method_holds_for_any_side_and_layout(count, side, inputs):
+@given(st.sampled_from(winograd.SCHEMES), st.integers(1, 5), st.integers(3, 19), st.integers(1, 9))
+def test_winograd_s_method_holds_for_any_side_and_layout(scheme, count, side, inputs):
+    torch.manual_seed(0)
     maps = torch.randn(count, inputs, side, side, requires_grad=True)
     weight = torch.randn(3, inputs, 3, 3, requires_grad=True)
-    scheme = winograd.TWO_PIXEL_MAP if side == 2 else winograd.FOUR_PIXELS
-    ours = winograd.convolve(maps, weight, winograd.kernel_points(weight, scheme), scheme)
+    ours = winograd.convolve(maps, weight, None, winograd.kernel_points(weight, scheme), scheme)
     theirs = functional.conv2d(maps, weight, padding=1)
     assert_close(ours, theirs)
     slope = torch.randn_like(theirs)
