@@ -19,6 +19,7 @@ from PIL import Image
 
 from benchmarks.commands import BIN, LAUNCH, print_header, print_row, timed
 from data.cache import cached_images
+from data.decode import Shape
 from data.layouts import index_folder
 from data.observer import SILENT
 from data.parallel import usable_cores
@@ -82,7 +83,7 @@ def decoding(scratch: Path) -> None:
         for _ in ("cold", "warm"):
             began = time.perf_counter()
             index = index_folder(folder, Columns(), SILENT)
-            cached_images(index, 224, "stretch", scratch / "cache", usable_cores(), SILENT)
+            cached_images(index, Shape(224), scratch / "cache", usable_cores(), SILENT)
             seconds.append(time.perf_counter() - began)
         print_row(
             name,

@@ -66,28 +66,21 @@ class _State:
 
 
 def cached_images(
-    index: Index,
-    size: int,
-    fit: str,
-    cache_dir: Path,
-    threads: int,
-    observer: Observer,
-    like: Shape | None = None,
+    index: Index, wanted: Shape, cache_dir: Path, threads: int, observer: Observer
 ) -> Images:
     """Open the cache for these files at this size, building or finishing it first if need be.
 
-    Channels and bit depth follow from the files, unless they must be `like` a trained model's.
+    If `wanted` has no channels, they and the bit depth follow from the files.
     """
-    key = digest(DECODER_VERSION, PIL.__version__, size, fit, like, _identity(index))
+    key = digest(DECODER_VERSION, PIL.__version__, wanted, _identity(index))
     folder = cache_dir / "images" / key
     count = len(index.entries)
     with building(folder, observer):
-        state = _usable_state(folder, index, size, fit)
-        state = state or _fresh_state(folder, index, size, like.channels if like else None)
-        shape = like or Shape(size, state.channels, fit)
+        state = _usable_state(folder, index, wanted) or _fresh_state(folder, index, wanted)
+        shape = replace(wanted, channels=state.channels)
         if not state.whole:
             _build(folder, state, index, shape, threads, observer)
-        if like is None:
+        if not wanted.channels:
             shape = _even_out_depth(folder, state, index, shape, threads, observer)
         digests = np.fromfile(folder / "records", RECORD)["digest"]
         pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, threads)
@@ -122,13 +115,13 @@ def _identity(index: Index) -> object:
     return running.hexdigest()
 
 
-def _usable_state(folder: Path, index: Index, size: int, fit: str) -> _State | None:
+def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
     """What an earlier build left, unless it is damaged or its failures may have passed."""
     try:
         state = _State(**json.loads((folder / "state.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
-    shape = Shape(size, state.channels, fit)
+    shape = replace(wanted, channels=state.channels)
     if any(stamp(folder / name)[0] < length for name, length in _lengths(state, shape).items()):
         return None
     # A missing decoder or a network share's hiccup leaves no trace in the file's stamp.
@@ -137,10 +130,10 @@ def _usable_state(folder: Path, index: Index, size: int, fit: str) -> _State | N
     return state
 
 
-def _fresh_state(folder: Path, index: Index, size: int, channels: int | None) -> _State:
+def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    channels = channels or (1 if index.packed or _all_grey(index) else 3)
+    size, channels = wanted.size, wanted.channels or (1 if index.packed or _all_grey(index) else 3)
     needed = len(index.entries) * size * size * channels
     fits = needed < DISK_SHARE * shutil.disk_usage(folder).free
     return _State(f"{index.root} at {size} px", channels, stored=fits or index.packed is not None)

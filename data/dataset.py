@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from data.cache import Images
-from data.errors import UserError, first_few
+from data.errors import UserError, counted, first_few
 from data.files import digest, stamp
 from data.index import Index, Skipped
 from data.observer import Observer
@@ -81,7 +81,9 @@ def label_rows(
     strangers = [(row, index.entries[row].label) for row in np.array(rows)[labels[rows] < 0]]
     if strangers:
         names = first_few(sorted({label for _, label in strangers}))
-        observer.notice(f"Left out {len(strangers)} images of classes absent from train: {names}")
+        observer.notice(
+            f"Left out {counted(strangers, 'image')} of classes absent from train: {names}"
+        )
     reason = "class {} is absent from train"
     return labels, [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
 
@@ -92,7 +94,9 @@ def split_dataset(index: Index, images: Images, rule: SplitRule, observer: Obser
     splits, dropped = assign_splits(entries, images.digests[rows].tolist(), rule)
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
-        observer.notice(f"Dropped {len(duplicates)} images to avoid leaks: {_examples(duplicates)}")
+        observer.notice(
+            f"Dropped {counted(duplicates, 'image')} to avoid leaks: {_examples(duplicates)}"
+        )
     split_of = {row: splits[at] for at, row in enumerate(rows) if at not in dropped}
 
     trained = {index.entries[row].label for row, split in split_of.items() if split == "train"}

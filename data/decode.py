@@ -45,7 +45,7 @@ class Shape:
     """What every image of a run is brought to."""
 
     size: int
-    channels: int
+    channels: int = 0  # until the files have been seen
     fit: str = "stretch"  # or crop, or pad
     white: float = 0.0  # in images of over 8 bits, the least value that may count as white
 

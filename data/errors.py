@@ -1,7 +1,7 @@
 """The one exception that means "fix your input", and the phrases its messages share."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 
 
 class UserError(Exception):
@@ -20,3 +20,7 @@ def nearest_hint(name: str, known: Iterable[str]) -> str:
 def first_few(names: Sequence[str], limit: int = 3) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def counted(things: Sized, noun: str) -> str:
+    return f"{len(things)} {noun}" + "s" * (len(things) != 1)

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from data.errors import UserError, first_few
+from data.errors import UserError, counted, first_few
 from data.index import Entry, Index
 from data.observer import Observer
 from data.split import split_named
@@ -92,7 +92,9 @@ def _labelled(
     if labels is None:
         return None
     if loose := [prefix + name for name, label in zip(names, labels, strict=True) if not label]:
-        observer.notice(f"Left out {len(loose)} images with no class in {root}: {first_few(loose)}")
+        observer.notice(
+            f"Left out {counted(loose, 'image')} with no class in {root}: {first_few(loose)}"
+        )
     entries = []
     for name, label in zip(names, labels, strict=True):
         if label:

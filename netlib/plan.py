@@ -12,6 +12,7 @@ import xxhash
 
 from data.cache import cached_images
 from data.dataset import Dataset, split_dataset
+from data.decode import Shape
 from data.errors import UserError
 from data.index import Index
 from data.named import with_arc_split
@@ -131,7 +132,8 @@ def _dataset(index: Index, settings: Settings, job: Job) -> Dataset:
         index = with_arc_split(index, settings.seed)
     cache = cache_folder(settings.cache_dir)
     threads = job.threads * job.processes_on_node  # one process decodes while the others wait
-    images = cached_images(index, settings.image_size, settings.fit, cache, threads, job.observer)
+    shape = Shape(settings.image_size, fit=settings.fit)
+    images = cached_images(index, shape, cache, threads, job.observer)
     shares = settings.val_fraction, settings.test_fraction
     rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
     return split_dataset(index, images, rule, job.observer)

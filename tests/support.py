@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 import train
 from data.cache import cached_images
 from data.dataset import split_dataset
+from data.decode import Shape
 from data.observer import Observer
 from data.sources import index_of
 from data.split import SplitRule
@@ -66,9 +67,7 @@ def index_at(path, /, notices=None, **columns):
 def dataset_at(path, notices=None, size=8):
     observer = Observer(notices.append) if notices is not None else Observer()
     index = index_at(path, notices)
-    images = cached_images(
-        index, size, "stretch", Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer
-    )
+    images = cached_images(index, Shape(size), Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer)
     return split_dataset(index, images, SplitRule(0, 0.1, 0.1), observer)
 
 

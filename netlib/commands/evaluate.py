@@ -37,8 +37,7 @@ def run(options: Namespace) -> int:
             f"({first_few(predictor.classes)})."
         )
 
-    shape, threads = predictor.shape, torch.get_num_threads()
-    images = cached_images(index, shape.size, shape.fit, cache, threads, observer, like=shape)
+    images = cached_images(index, predictor.shape, cache, torch.get_num_threads(), observer)
     readable, skipped = readable_rows(index, images, observer)
     labels, strangers = label_rows(index, readable, predictor.classes, observer)
     rows, outputs = np.flatnonzero(labels >= 0), []

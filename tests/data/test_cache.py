@@ -7,6 +7,7 @@ from PIL import Image
 
 from data import cache
 from data.cache import OnTheFly, cached_images
+from data.decode import Shape
 from data.observer import Observer
 from tests.support import (
     QUICK,
@@ -23,6 +24,7 @@ BUILD = """
 import sys, time
 from pathlib import Path
 from data import cache
+from data.decode import Shape
 from data.observer import Observer
 from data.layouts import index_folder
 from data.table import Columns
@@ -31,7 +33,7 @@ def progress(task, done, total):
     print("decoded", done, flush=True)
     time.sleep(float(sys.argv[1]))
 index = index_folder(Path("photos").absolute(), Columns(), Observer())
-images = cache.cached_images(index, 8, "stretch", Path("cache"), 1, Observer(progress=progress))
+images = cache.cached_images(index, Shape(8), Path("cache"), 1, Observer(progress=progress))
 print("sum", images.pixels.sum())
 """
 
@@ -45,9 +47,7 @@ def build(photos, size=8, name="cache"):
     """The images, and the progress that was reported on the way."""
     steps = []
     observer = Observer(progress=lambda task, done, total: steps.append(done))
-    return cached_images(
-        index_at(photos), size, "stretch", photos.parent / name, 2, observer
-    ), steps
+    return cached_images(index_at(photos), Shape(size), photos.parent / name, 2, observer), steps
 
 
 def test_a_warm_cache_decodes_nothing_until_a_file_or_the_size_changes(photos):
