@@ -33,6 +33,7 @@ class Race:
     data: str
     ours: str
     peers: tuple[str, ...]
+    goal: float = 0  # test accuracy, in percent
 
 
 def _on_gpu(data: str, model: str, size: int, batch: int, epochs: int) -> Race:
@@ -52,11 +53,13 @@ RACES = {
             "timm --model resnet50 --size 32 --batch 64 --epochs 4",
             "plain --model resnet50 --size 128 --batch 32 --epochs 30 --lr 1e-3 --target 0.993",
         ),
+        goal=99.3,
     ),
     "lenet": Race(
         "fashion-mnist",
         "--model lenet-bn --epochs 1",
         ("plain --model lenet-bn --size 28 --batch 256 --epochs 10 --lr 0.01 --target 0.877",),
+        goal=87.7,
     ),
     "fastnet": Race(
         "fashion-mnist",
@@ -65,11 +68,13 @@ RACES = {
             "timm --model resnet18 --size 28 --batch 256 --epochs 5 --lr 4e-3 --crop 1 --hflip 0.5",
             "timm --model resnet18 --size 56 --batch 128 --epochs 2 --lr 2e-3 --crop 1",
         ),
+        goal=93,
     ),
     "frozen": Race(
         "dogs-vs-cats",
         "--model resnet18 --pretrained --freeze",
         ("fastai --model resnet18 --size 224 --batch 64 --epochs 1",),
+        goal=98,
     ),
     "gpu-lenet": _on_gpu("fashion-mnist", "lenet-bn", 28, 256, 5),
     "gpu-cnn4": _on_gpu("dogs-vs-cats", "cnn4", 128, 64, 20),
@@ -127,10 +132,11 @@ def race(entry: Race, seeds: int, scratch: Path) -> None:
             scores[name].append(100 * reported["accuracy"])
             speeds[name].append(reported.get("speed", 0))
     for name, durations in times.items():
+        missed = statistics.median(scores[name]) < entry.goal
         print_row(
             entry.data,
             f"`{name}`",
-            ", ".join(f"{score:.1f}" for score in scores[name]),
+            ", ".join(f"{score:.2f}" for score in scores[name]) + " (short of the goal)" * missed,
             f"{statistics.median(speeds[name]):,.0f}" if any(speeds[name]) else "",
             f"{statistics.median(durations):.1f} s",
             f"{statistics.median(durations) / statistics.median(times[ours]):.2f}",
