@@ -82,7 +82,7 @@ def label_rows(
     if strangers:
         names = first_few(sorted({label for _, label in strangers}))
         observer.notice(
-            f"Left out {counted(strangers, 'image')} of classes absent from train: {names}"
+            f"Left out {counted(len(strangers), 'image')} of classes absent from train: {names}"
         )
     reason = "class {} is absent from train"
     return labels, [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
@@ -95,7 +95,7 @@ def split_dataset(index: Index, images: Images, rule: SplitRule, observer: Obser
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
         observer.notice(
-            f"Dropped {counted(duplicates, 'image')} to avoid leaks: {_examples(duplicates)}"
+            f"Dropped {counted(len(duplicates), 'image')} to avoid leaks: {_examples(duplicates)}"
         )
     split_of = {row: splits[at] for at, row in enumerate(rows) if at not in dropped}
 

@@ -1,7 +1,7 @@
 """The one exception that means "fix your input", and the phrases its messages share."""
 
 import difflib
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
@@ -22,5 +22,5 @@ def first_few(names: Sequence[str], limit: int = 3) -> str:
     return ", ".join(names[:limit]) + more
 
 
-def counted(things: Sized, noun: str) -> str:
-    return f"{len(things)} {noun}" + "s" * (len(things) != 1)
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)

@@ -93,7 +93,7 @@ def _labelled(
         return None
     if loose := [prefix + name for name, label in zip(names, labels, strict=True) if not label]:
         observer.notice(
-            f"Left out {counted(loose, 'image')} with no class in {root}: {first_few(loose)}"
+            f"Left out {counted(len(loose), 'image')} with no class in {root}: {first_few(loose)}"
         )
     entries = []
     for name, label in zip(names, labels, strict=True):

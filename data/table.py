@@ -6,11 +6,12 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import webencodings
 
@@ -43,6 +44,10 @@ class Columns:
     label: str = ""
     split: str = ""
     group: str = ""
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Columns":
+        return cls(**{role.name: options.get(f"{role.name}_column", "") for role in fields(cls)})
 
 
 def is_table(path: Path) -> bool:

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
+from data.errors import counted
 from netlib.job import Job
 from netlib.metrics import accuracy_line
 from netlib.plan import Plan
@@ -26,9 +27,9 @@ def opening(plan: Plan, job: Job) -> list[str]:
         f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
         f"{settings.image_size} px {colour}",
         f"Model   {settings.model} ({plan.model.parameter_count:,} parameters), {start}",
-        f"Recipe  {settings.recipe}: {settings.epochs} epochs, batch {settings.batch_size}, "
-        f"{settings.optimizer} at {settings.lr:g}, {settings.schedule}{balance}; "
-        f"augmentation: {', '.join(changes) or 'none'}",
+        f"Recipe  {settings.recipe}: {counted(settings.epochs, 'epoch')}, "
+        f"batch {settings.batch_size}, {settings.optimizer} at {settings.lr:g}, "
+        f"{settings.schedule}{balance}; augmentation: {', '.join(changes) or 'none'}",
     ]
     return lines[:-1] if settings.overfit else lines  # overfitting sets the recipe aside
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
-from data.errors import UserError
+from data.errors import UserError, counted
 from data.observer import Observer
 from netlib.hardware import device_name, tune
 from netlib.process import INPUT_ERRORS, one_line
@@ -48,8 +48,8 @@ class Job:
 
     def describe(self) -> str:
         processes = "1 process" if self.world_size == 1 else f"{self.world_size} processes"
-        threads = f" of {self.threads} thread" + "s" * (self.threads > 1)
-        return f"{self.device.type} ({device_name(self.device)}), {processes}{threads}"
+        threads = counted(self.threads, "thread")
+        return f"{self.device.type} ({device_name(self.device)}), {processes} of {threads}"
 
     def largest(self, *numbers: int) -> list[int]:
         """The largest value that any process has for each number."""

@@ -97,9 +97,8 @@ def planned(given: Given, job: Job) -> Iterator[Plan]:
 
 
 def _index(given: Given, job: Job) -> Index:
-    columns = Columns(**{role: given.get(f"{role}_column", "") for role in asdict(Columns())})
     folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
-    return index_of(given["data"], *folders, columns, job.observer)
+    return index_of(given["data"], *folders, Columns.from_options(given), job.observer)
 
 
 def _check_device(settings: Settings, job: Job) -> None:

@@ -130,7 +130,7 @@ def _transfer(chosen: Given, outline: Outline) -> Given:
     size = 224 if outline.side > 64 or chosen["model"].startswith("timm/") else 128
     if chosen.get("freeze"):
         batch = _batch(outline, 32, 256)
-        lr = 1e-4 if chosen.get("train_dense") else 2e-3
+        lr = 1e-4 if chosen.get("train_dense") and architecture(chosen["model"]).dense else 2e-3
         return {
             "image_size": size,
             "batch_size": batch,

@@ -14,11 +14,11 @@ from data.errors import UserError
 from data.files import atomic
 from data.table import write_table
 from netlib import run_folder
-from netlib.evaluation import outputs_for
 from netlib.hardware import DTYPES
 from netlib.job import Job
 from netlib.metrics import class_scores, overall_scores
 from netlib.models.saved import save_model
+from netlib.outputs import outputs_for
 from netlib.plan import Plan
 from netlib.training.learner import Learner
 from netlib.training.loop import Trainer

@@ -84,7 +84,7 @@ class Settings:
     )
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = option("adamw", "the update rule")
     lr: float = option(1e-3, "peak learning rate")
-    backbone_lr_scale: float = option(1.0, "the backbone's share of the rate when fine-tuning")
+    backbone_lr_scale: float = option(1.0, "the share of the rate for all layers but the head")
     momentum: float = option(0.9, "of SGD and Muon; Adam's first beta", (0, 0.9999))
     weight_decay: float = option(0.0, "on weights, never on biases or normalisation layers")
     clip_grad: float = option(0.0, "largest gradient norm; 0 turns clipping off")

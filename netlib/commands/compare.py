@@ -6,11 +6,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from data.errors import UserError
+from data.errors import UserError, first_few
 from data.files import atomic
 from netlib.history import read_history
 from netlib.plots import Curve, draw_curves
-from netlib.run_folder import METRICS, read_identity, read_result
+from netlib.run_folder import METRICS, RESULT, read_identity, read_result
 from netlib.settings import FREE
 from netlib.terminal import Terminal, printable, table
 
@@ -33,7 +33,9 @@ def run(options: Namespace) -> int:
     if kind not in PLOT_KINDS:
         raise UserError(f"--plot takes a name that ends in one of: {', '.join(PLOT_KINDS)}.")
     folders = {folder.resolve(): folder for folder in options.runs}.values()
-    results = {folder: read_result(folder) for folder in folders}
+    unfinished = [path for path in folders if path.is_dir() and not (path / RESULT).exists()]
+    finished = [folder for folder in folders if folder not in unfinished]
+    results = {folder: read_result(folder) for folder in finished or folders}
     test_sets = list(dict.fromkeys(result["test_fingerprint"] for result in results.values()))
     rows = [
         (str(folder), *_cells(result), f"#{test_sets.index(result['test_fingerprint']) + 1}")
@@ -41,6 +43,8 @@ def run(options: Namespace) -> int:
     ]
     terminal = Terminal()
     terminal.say(*table(HEADER, rows))
+    if unfinished:
+        terminal.notice(f"Left out, as not finished: {first_few([*map(str, unfinished)])}.")
     if len(test_sets) > 1:
         terminal.notice(
             "The test sets differ: runs with another number were scored on other images."

@@ -1,7 +1,6 @@
 """netlib evaluate: a model's scores on labelled images, with classes matched by name."""
 
 from argparse import Namespace
-from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ WEAKEST_SHOWN = 20
 def run(options: Namespace) -> int:
     predictor, terminal = Predictor(options.run), Terminal()
     observer = Observer(terminal.notice, terminal.progress)
-    columns = Columns(**{role: getattr(options, f"{role}_column") for role in asdict(Columns())})
+    columns = Columns.from_options(vars(options))
     cache = cache_folder(options.cache_dir)
     index = index_of(options.data, data_folder(options.data_dir), cache, columns, observer)
     present = {entry.split for entry in index.entries}

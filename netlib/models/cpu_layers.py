@@ -14,6 +14,7 @@ FEWEST_CHANNELS, FEWEST_CHANNEL_PAIRS = 24, 24 * 48  # that repay Winograd's map
 SMALL_MAPS = 1024  # output pixels in the whole batch
 LARGE_PRODUCT = 2**24  # multiplications
 FEW_ROWS = 128
+AVX512_LANES = 16
 ONEDNN = torch.backends.mkldnn.is_available()
 
 
@@ -45,6 +46,7 @@ class FastConv2d(nn.Conv2d):
     def _by_winograd(self, maps: Tensor, scheme: winograd.Scheme) -> Tensor:
         points = {} if self.fixed_points is None else self.fixed_points
         if scheme not in points:
+            points.clear()  # they take up to eleven times the weight's memory
             points[scheme] = winograd.kernel_points(self.weight, scheme)
         return winograd.convolve(maps, self.weight, self.bias, points[scheme], scheme)
 
@@ -124,6 +126,22 @@ class GlobalAverage(nn.AdaptiveAvgPool2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)
+
+
+class SubsamplingConv2d(nn.Conv2d):
+    """A strided 1x1 convolution. With channels-last maps of fewer channels than a vector has
+    lanes, oneDNN's gradient for it corrupts memory."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        read = maps[:, :, :: self.stride[0], :: self.stride[1]]
+        return functional.conv2d(read, self.weight, self.bias, groups=self.groups)
+
+
+def avoid_broken_kernels(model: nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and (layer.kernel_size, layer.padding) == ((1, 1), (0, 0)):
+            if layer.stride != (1, 1) and layer.in_channels < AVX512_LANES:
+                layer.__class__ = SubsamplingConv2d
 
 
 def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:

@@ -22,6 +22,7 @@ class Architecture:
     family: str  # what a recipe goes by
     min_size: int
     hub: str = ""  # the repository of its ImageNet weights
+    dense: bool = True  # it has hidden dense layers
 
 
 MODELS = {
@@ -32,10 +33,10 @@ MODELS = {
     "alexnet": Architecture(standard.alexnet, "plain", 63),
     "vgg16": Architecture(standard.vgg, "plain", 32, "timm/vgg16.tv_in1k"),
     "vgg16-bn": Architecture(standard.vgg, "plain", 32, "timm/vgg16_bn.tv_in1k"),
-    "resnet18": Architecture(standard.resnet, "resnet", 8, "timm/resnet18.a1_in1k"),
-    "resnet50": Architecture(standard.resnet, "resnet", 8, "timm/resnet50.a1_in1k"),
+    "resnet18": Architecture(standard.resnet, "resnet", 8, "timm/resnet18.a1_in1k", dense=False),
+    "resnet50": Architecture(standard.resnet, "resnet", 8, "timm/resnet50.a1_in1k", dense=False),
     "cnn4": Architecture(small.cnn4, "compact", 16),
-    "fastnet": Architecture(small.fastnet, "compact", 8),
+    "fastnet": Architecture(small.fastnet, "compact", 8, dense=False),
 }
 
 
@@ -51,7 +52,7 @@ def architecture(name: str) -> Architecture:
         if bare in (tagged if "." in bare else timm.list_models()):
             config = timm.get_pretrained_cfg(bare)
             hub = (config and config.hf_hub_id) or ""
-            return Architecture(standard.timm_network, "timm", 8, hub)
+            return Architecture(standard.timm_network, "timm", 8, hub, dense=False)
         known = [f"timm/{other}" for other in (tagged if "." in bare else timm.list_models())]
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = (

@@ -2,7 +2,7 @@
 
 Each tile of the input and each kernel is mapped to a few points. There the convolution is one
 matrix product over the channels for each point, and the products are mapped back to pixels.
-It needs fp32, of whose seven digits the maps leave about five.
+It needs fp32, of whose seven digits the maps leave four or five.
 """
 
 import functools

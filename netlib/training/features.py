@@ -8,9 +8,9 @@ import torch
 
 from data.batches import Source
 from data.files import building, digest, stamp, write_text
-from netlib.evaluation import output_rounds
 from netlib.hardware import DTYPES
 from netlib.job import Job
+from netlib.outputs import output_rounds
 from netlib.plan import Plan
 from netlib.settings import cache_folder
 

@@ -17,7 +17,7 @@ from torch.profiler import record_function
 from data.batches import Batch
 from data.order import DROPOUT_STREAM
 from netlib.job import Job
-from netlib.models.cpu_layers import use_cpu_layers
+from netlib.models.cpu_layers import avoid_broken_kernels, use_cpu_layers
 from netlib.settings import Settings
 from netlib.training.optimizers import make_optimizer
 
@@ -56,9 +56,11 @@ class Learner:
         if on_gpu and job.world_size > 1 and per_pass < SYNC_BATCH_NORM_BELOW:
             _synchronise_batch_norm(network)
         self.network = network.to(job.device).train()
+        if job.device.type == "cpu":
+            avoid_broken_kernels(network)
+            if not settings.compile:
+                use_cpu_layers(network)
         self.average = copy.deepcopy(network).requires_grad_(False) if settings.ema else None
-        if job.device.type == "cpu" and not settings.compile:
-            use_cpu_layers(network)
 
         self._accelerator = _accelerator(settings, job)
         self._objective, self._optimizer = self._accelerator.prepare(

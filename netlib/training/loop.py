@@ -11,11 +11,11 @@ from torch import Tensor
 
 from data.batches import TrainingBatches
 from data.errors import UserError
-from netlib.evaluation import outputs_for
 from netlib.hardware import peak_memory_gb
 from netlib.history import Point
 from netlib.job import Job
 from netlib.metrics import fit_temperature, overall_scores
+from netlib.outputs import outputs_for
 from netlib.plan import Plan
 from netlib.run_folder import CHECKPOINTS
 from netlib.stopping import Stopped, process_seconds

@@ -203,6 +203,15 @@ def test_compare_gives_spread_over_seeds_and_says_when_test_sets_differ(trained,
     assert str(trained) in ElementTree.parse("compare.svg").getroot().itertext()
 
 
+def test_compare_leaves_out_unfinished_runs(trained, tmp_path, capsys):
+    (tmp_path / "stopped").mkdir()
+    assert netlib("compare", "stopped", trained) == 0
+    assert "Left out, as not finished: stopped." in capsys.readouterr().out
+    for runs in (["stopped"], ["misspelt", trained]):
+        with pytest.raises(UserError, match=f"{runs[0]} is not a finished run"):
+            netlib("compare", *runs)
+
+
 def test_names_stay_text_in_the_report(trained):
     page = (trained / "report.html").read_text()
     assert "<b>x" not in page and "<i>" not in page

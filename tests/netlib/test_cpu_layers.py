@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn import functional
 
 from netlib.models import winograd
-from netlib.models.cpu_layers import use_cpu_layers
+from netlib.models.cpu_layers import avoid_broken_kernels, use_cpu_layers
 from netlib.models.registry import build
 from netlib.models.spec import Spec
-from tests.support import settled
+from tests.support import PYTHON, run, settled
 
 
 def assert_close(ours, theirs, tolerance=2e-4):
@@ -133,3 +133,12 @@ def test_whole_models_train_and_score_alike_on_the_faster_layers(name):
         assert_close(logits, model.train(training)(images), 1e-3)
         logits.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in ours.parameters())
+
+
+def test_a_strided_pointwise_stem_trains_without_crashing():
+    layer, maps = nn.Conv2d(3, 8, 1, 2), torch.randn(2, 3, 9, 8)
+    expected = layer(maps)
+    avoid_broken_kernels(layer)
+    assert_close(layer(maps), expected)
+    options = "--data digits --model timm/mobileone_s0 --dry-run"
+    assert "passed every phase" in run(*PYTHON, *options.split())

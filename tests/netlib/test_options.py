@@ -164,6 +164,12 @@ def test_a_few_epochs_on_many_grey_images_go_without_augmentation():
     assert (short.active, usual.active) == (False, True)
 
 
+@pytest.mark.parametrize(("model", "lr"), [("vgg16", 1e-4), ("resnet50", 2e-3)])
+def test_train_dense_lowers_the_rate_only_where_there_are_dense_layers(model, lr):
+    given = options(f"--model {model} --pretrained --freeze --train-dense")
+    assert resolve(given, PHOTOS, CPU).lr == lr
+
+
 def test_the_manual_lists_every_option():
     page = (ROOT / "docs/training.md").read_text()
     assert [name for name in FIELDS if f"`{flag(name)}" not in page] == []
