@@ -1,6 +1,6 @@
 """The accuracy table: every row's default command, for three seeds.
 
-python -m benchmarks.accuracy [--only REGEX]
+python -m benchmarks.accuracy [--only REGEX] [--seeds N]
 """
 
 import argparse
@@ -30,16 +30,19 @@ ROWS = {  # options: the floor, in percent
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows to run")
-    wanted = parser.parse_args().only
+    parser.add_argument("--seeds", type=int, default=3)
+    wanted = parser.parse_args()
     print_header(
         "Options", "Floor", "Median", "95% interval", "Each seed", "Parameters", "Time", "Memory"
     )
     for options, floor in ROWS.items():
-        if not re.search(wanted, options):
+        if not re.search(wanted.only, options):
             continue
         runs = [netlib_run(*options.split(), "--seed", 0)]
         if runs[0].seconds < LONG_RUN_SECONDS:
-            runs += [netlib_run(*options.split(), "--seed", seed) for seed in (1, 2)]
+            runs += [
+                netlib_run(*options.split(), "--seed", seed) for seed in range(1, wanted.seeds)
+            ]
         results = [run.result for run in runs]
         median = sorted(results, key=lambda result: result["test_accuracy"])[len(results) // 2]
         score = round(100 * median["test_accuracy"], 2)

@@ -44,7 +44,7 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
             is_training=split == "train",
             scale=(options.crop, 1.0),
             ratio=(1.0, 1.0),
-            hflip=options.hflip,
+            hflip=0.0,
             color_jitter=0.0,
             crop_pct=1.0,
             num_workers=min(12, torch.get_num_threads()) if on_gpu else 1,
@@ -59,9 +59,7 @@ def timm_tuned(options: argparse.Namespace) -> dict[str, float]:
     else:
         model = plain_network(options.model, classes, options.size, channels=3)
     model.to(DEVICE, memory_format=torch.channels_last)
-    optimizer = create_optimizer_v2(
-        model, "adamw", lr=options.lr, weight_decay=options.weight_decay
-    )
+    optimizer = create_optimizer_v2(model, "adamw", lr=options.lr, weight_decay=2e-5)
     scheduler, _ = create_scheduler_v2(
         optimizer,
         "cosine",
@@ -170,9 +168,7 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--target", type=float, default=1.0)
     parser.add_argument("--minutes", type=float, default=3, help="the plain script's time limit")
-    parser.add_argument("--hflip", type=float, default=0.0)
     parser.add_argument("--crop", type=float, default=0.8, help="the least share of the area")
-    parser.add_argument("--weight-decay", type=float, default=2e-5)
     options = parser.parse_args()
     torch.manual_seed(options.seed)
     print(json.dumps(PEERS[options.peer](options)))

@@ -64,10 +64,7 @@ RACES = {
     "fastnet": Race(
         "fashion-mnist",
         "--model fastnet --epochs 2",
-        (
-            "timm --model resnet18 --size 28 --batch 256 --epochs 5 --lr 4e-3 --crop 1 --hflip 0.5",
-            "timm --model resnet18 --size 56 --batch 128 --epochs 2 --lr 2e-3 --crop 1",
-        ),
+        ("timm --model resnet18 --size 28 --batch 256 --epochs 4 --lr 4e-3 --crop 1",),
         goal=93,
     ),
     "frozen": Race(
