@@ -73,7 +73,7 @@ def test_a_killed_job_continues_its_run_with_every_point_once(server, tmp_path):
         "run",
     ]
     with started(*command, **server.variables) as job:
-        wait_for(server.history)
+        wait_for(lambda: server.history() and list(tmp_path.glob("run/checkpoints/step-*")))
         read_until(job, "Epoch")
     assert not (tmp_path / "run/result.json").exists()
     output = run(*command, **server.variables)
