@@ -13,7 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from netlib.history import Point, read_history
+from netlib.base.run_files import Point
+from netlib.runs.history import read_history
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -20,7 +20,7 @@ import psutil
 from safetensors.numpy import load_file
 
 from benchmarks.commands import ROOT
-from netlib.history import read_history
+from netlib.runs.history import read_history
 
 STEPS_PER_EPOCH, EPOCHS = 8, 12
 # Dropout, batch norm and augmentation; a save after every step; a long validation.

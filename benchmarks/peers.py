@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from netlib import hardware
+from netlib.runtime import hardware
 
 DEVICE = hardware.best_device()
 Loader = Iterable[tuple[Tensor, Tensor]]
@@ -102,7 +102,9 @@ def plain_network(name: str, classes: int, size: int, channels: int) -> nn.Modul
     if name.startswith("resnet") and channels == 3:
         network: nn.Module = get_model(name, num_classes=classes)
         return network
-    body = architecture(name).body(Spec(name, (), size, channels))
+    make = architecture(name).body
+    assert make is not None
+    body = make(Spec(name, (), size, channels))
     return nn.Sequential(body.backbone, body.dense, nn.Linear(body.width, classes))
 
 

@@ -18,14 +18,14 @@ import psutil
 from PIL import Image
 
 from benchmarks.commands import BIN, LAUNCH, print_header, print_row, timed
-from data.cache import cached_images
-from data.decode import Shape
-from data.layouts import index_folder
-from data.observer import SILENT
-from data.parallel import usable_cores
-from data.table import Columns
-from netlib.process import tune_process
-from netlib.settings import data_folder
+from netlib.base.observer import SILENT
+from netlib.base.parallel import usable_cores
+from netlib.config.settings import data_folder
+from netlib.data.cache import cached_images
+from netlib.data.decode import Shape
+from netlib.data.sources.layouts import index_folder
+from netlib.data.sources.table import Columns
+from netlib.runtime.process import tune_process
 
 NETLIB, TRAIN = BIN / "netlib", BIN / "netlib-train"
 
@@ -173,8 +173,8 @@ def bare_forward(run: Path) -> float:
     import torch
 
     from benchmarks.throughput import images_per_second
-    from netlib.hardware import DTYPES, autocast
-    from netlib.predict import open_model
+    from netlib.inference.trained import open_model
+    from netlib.runtime.hardware import DTYPES, autocast
 
     model = open_model(run)
     model = model.for_inference(DTYPES[model.spec.precision], torch.device("cpu"))

@@ -10,20 +10,21 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
 
 from benchmarks.commands import netlib_run, print_header, print_row, timed
-from data.observer import SILENT
-from data.sources import index_of
-from data.split import SplitRule, assign_splits
-from data.table import Columns
-from netlib.hardware import best_device, device_name
-from netlib.recipes import PUBLISHED
-from netlib.settings import Settings, cache_folder, data_folder
+from netlib.base.observer import SILENT
+from netlib.config.settings import Settings, cache_folder, data_folder
+from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.recognise import index_of
+from netlib.data.sources.table import Columns
+from netlib.data.split import SplitRule, assign_splits
+from netlib.runtime.hardware import best_device, device_name
 
 LONG_PEER_SECONDS = 150  # a slower peer gets one seed
 
@@ -82,20 +83,19 @@ RACES = {
 def peer_folder(data: str, seed: int, scratch: Path) -> Path:
     """netlib's split for this seed, as the folders that the peers read. Not part of their time."""
     index = index_of(data, data_folder(""), cache_folder(""), Columns(), SILENT)
-    folder = scratch / f"{data}-{0 if index.packed else seed}"
+    folder = scratch / f"{data}-{0 if 'test' in index.splits else seed}"
     if folder.exists():
         return folder
-    settings = Settings(**PUBLISHED.get(data, {}))
-    rule = SplitRule(seed, settings.val_fraction, settings.test_fraction)
+    shares = asdict(Settings()) | CATALOGUE[data].split
+    rule = SplitRule(seed, shares["val_fraction"], shares["test_fraction"])
     splits, _ = assign_splits(index.entries, range(len(index.entries)), rule)
-    pixels = index.packed.load() if index.packed else None
     for row, (entry, split) in enumerate(zip(index.entries, splits, strict=True)):
         target = folder / split / entry.label.replace("/", "-") / Path(entry.name).name
         target.parent.mkdir(parents=True, exist_ok=True)
-        if pixels is None:
-            target.symlink_to(index.path(row))
+        if isinstance(picture := index.pictures.picture(entry.name), np.ndarray):
+            Image.fromarray(picture).save(f"{target}.png")
         else:
-            Image.fromarray(pixels[row]).save(f"{target}.png")
+            target.symlink_to(index.path(row))
     for packed in index.root.glob("*-ubyte.gz"):  # the plain script uses torchvision's dataset
         (folder / "FashionMNIST/raw").mkdir(parents=True, exist_ok=True)
         (folder / "FashionMNIST/raw" / packed.stem).write_bytes(

@@ -21,10 +21,11 @@ from benchmarks.commands import (
     timed,
     training_speed,
 )
-from data.parallel import usable_cores
-from netlib.history import History, Point
-from netlib.process import tune_process
-from netlib.terminal import Terminal
+from netlib.base.parallel import usable_cores
+from netlib.base.run_files import Point
+from netlib.runs.history import History
+from netlib.runtime.process import tune_process
+from netlib.runtime.terminal import Terminal
 
 # data, image size, batch: each model's classic job, at sizes that two cores can time.
 JOBS = {
@@ -55,10 +56,10 @@ def plain_steps(model: str) -> Iterator[int]:
     from torchvision.datasets.folder import pil_loader
 
     from benchmarks.peers import DEVICE, plain_network
-    from data.observer import SILENT
-    from data.sources import index_of
-    from data.table import Columns
-    from netlib.settings import cache_folder, data_folder
+    from netlib.base.observer import SILENT
+    from netlib.config.settings import cache_folder, data_folder
+    from netlib.data.sources.recognise import index_of
+    from netlib.data.sources.table import Columns
 
     data, size, batch = JOBS[model]
     index = index_of(data, data_folder(""), cache_folder(""), Columns(), SILENT)
@@ -100,11 +101,11 @@ def plain_steps(model: str) -> Iterator[int]:
 def netlib_speeds(model: str) -> tuple[float, float]:
     """Of the real loop, with its history and checks, and of the step alone on a ready batch."""
     tune_process(usable_cores())
-    from netlib.job import Job
-    from netlib.plan import planned
-    from netlib.stopping import Stopped, StopWatch
+    from netlib.runtime.job import Job
+    from netlib.runtime.stopping import Stopped, StopWatch
     from netlib.training.assemble import assemble
     from netlib.training.loop import Trainer
+    from netlib.training.setup import Setup, index_and_settings
 
     data, size, batch = JOBS[model]
     given = {"data": data, "model": model, "image_size": size, "batch_size": batch, "epochs": 1000}
@@ -116,10 +117,11 @@ def netlib_speeds(model: str) -> tuple[float, float]:
         "shift": 0.1,
         "log_every": 5,
     }
-    job = Job(usable_cores(), StopWatch(0, None))
-    with tempfile.TemporaryDirectory() as scratch, planned(given | {"out": scratch}, job) as plan:
+    job = Job(usable_cores(), StopWatch(0, None, whole_process=True))
+    setup = Setup.of(*index_and_settings(given, job), None, job)
+    with tempfile.TemporaryDirectory() as scratch:
         job.terminal = Terminal(silent=True)
-        learner, batches = assemble(plan, job)
+        learner, batches = assemble(setup, setup.new_model(), job)
         ready = batches.at(0)
 
         def bare_steps() -> Iterator[int]:
@@ -128,7 +130,7 @@ def netlib_speeds(model: str) -> tuple[float, float]:
                 yield ready.size
 
         bare = images_per_second(bare_steps())
-        trainer = Trainer(plan, learner, batches, job)
+        trainer = Trainer(setup, learner, batches, job, Path(scratch), "")
         history = History(Path(scratch, "history"), [], lambda point: None)
         deadline = time.perf_counter() + SECONDS
 

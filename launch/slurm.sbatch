@@ -34,7 +34,7 @@ on_node() {
             --main_process_ip "$NETLIB_ADDRESS" --main_process_port "$NETLIB_PORT")
     fi
     exec accelerate launch --quiet "${several[@]}" --num_machines "$SLURM_JOB_NUM_NODES" \
-        --num_processes $((per_node * SLURM_JOB_NUM_NODES)) -m train "$@"
+        --num_processes $((per_node * SLURM_JOB_NUM_NODES)) -m netlib.train "$@"
 }
 
 # SIGTERM to the step reaches the launcher and every rank; SIGUSR1 would only kill the launcher.
@@ -43,10 +43,11 @@ trap 'warned=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 # On scancel or preemption SLURM signals the step itself, and decides about requeueing.
 trap : TERM
 
-# A later --out among the options wins over this one.
+# An --out, or an `out:` in a config file, wins over this.
+export NETLIB_OUT=${NETLIB_OUT:-runs/slurm-$SLURM_JOB_ID}
 srun --ntasks-per-node=1 --ntasks="$SLURM_JOB_NUM_NODES" \
     ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
-    bash -c "$(declare -f on_node)"'; on_node "$@"' netlib --out "runs/slurm-$SLURM_JOB_ID" "$@" &
+    bash -c "$(declare -f on_node)"'; on_node "$@"' netlib "$@" &
 step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done
 status=0

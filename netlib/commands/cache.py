@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from data.storage import remove, stored_entries
-from netlib.settings import cache_folder
-from netlib.terminal import Terminal, table
+from netlib.config.settings import cache_folder
+from netlib.data.storage import remove, stored_entries
+from netlib.runtime.terminal import Terminal, table
 
 
 def run(options: Namespace) -> int:

@@ -6,13 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from data.errors import UserError, first_few
-from data.files import atomic
-from netlib.history import read_history
-from netlib.plots import Curve, draw_curves
-from netlib.run_folder import METRICS, RESULT, read_identity, read_result
-from netlib.settings import FREE
-from netlib.terminal import Terminal, printable, table
+from netlib.base.errors import UserError, first_few
+from netlib.base.files import atomic
+from netlib.base.run_files import METRICS, RESULT
+from netlib.config.settings import FREE
+from netlib.report.plots import Curve, draw_curves
+from netlib.runs.folder import read_identity, read_result
+from netlib.runs.history import read_history
+from netlib.runtime.terminal import Terminal, printable, table
 
 HEADER = (
     "Run",

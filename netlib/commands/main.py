@@ -9,16 +9,13 @@ from functools import partial
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
-from data.errors import UserError
-from data.parallel import usable_cores
-from data.table import Columns
-from data.walk import RUN_MARKER
-from netlib.options import Parser, with_hyphens
-from netlib.process import run_command, tune_process
-from netlib.run_folder import OUR_FILES
-from netlib.settings import FIELDS, flag
-
-RUN_HELP = "a run folder or a model.safetensors"
+from netlib.base.errors import UserError
+from netlib.base.parallel import usable_cores
+from netlib.base.run_files import IDENTITY, OUTPUTS
+from netlib.config.options import Parser, with_hyphens
+from netlib.config.settings import FIELDS, flag
+from netlib.data.sources.table import Columns
+from netlib.runtime.process import run_command, tune_process
 
 
 def _parser() -> Parser:
@@ -32,7 +29,7 @@ def _parser() -> Parser:
         return added
 
     predict = command("predict", "label images")
-    predict.add_argument("run", metavar="RUN", help=RUN_HELP)
+    _take_model(predict)
     predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
     predict.add_argument(
         "--csv",
@@ -46,7 +43,7 @@ def _parser() -> Parser:
     evaluate = command(
         "evaluate", "score a model on labelled images", "data_dir", "cache_dir", *columns
     )
-    evaluate.add_argument("run", metavar="RUN", help=RUN_HELP)
+    _take_model(evaluate)
     evaluate.add_argument(
         "--data", required=True, help="as for training; only its test split if it has one"
     )
@@ -58,7 +55,7 @@ def _parser() -> Parser:
     )
 
     export = command("export", "write a model as ONNX")
-    export.add_argument("run", metavar="RUN", help=RUN_HELP)
+    _take_model(export)
     export.add_argument(
         "--onnx", type=partial(_output, mark=b"preprocessing"), required=True, metavar="FILE"
     )
@@ -80,6 +77,15 @@ def _parser() -> Parser:
     return parser
 
 
+def _take_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("run", metavar="RUN", help="a run folder or a model.safetensors")
+    command.add_argument(
+        "--model",
+        metavar="MODULE:FUNCTION",
+        help="for your own network, the function that makes it",
+    )
+
+
 def _output(text: str, mark: bytes) -> Path:
     """A file to write, checked now so that a typing mistake costs neither time nor the user's data.
 
@@ -89,7 +95,7 @@ def _output(text: str, mark: bytes) -> Path:
     path = path.resolve() if path.is_symlink() else path
     if not path.absolute().parent.is_dir() or (path.exists() and not path.is_file()):
         raise argparse.ArgumentTypeError(f"{text} must be a file in a folder that exists")
-    if path.name in (*OUR_FILES, RUN_MARKER) and path.with_name(RUN_MARKER).exists():
+    if path.name in (*OUTPUTS, IDENTITY) and path.with_name(IDENTITY).exists():
         raise argparse.ArgumentTypeError(f"{text} belongs to its run; choose another name")
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:

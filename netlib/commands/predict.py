@@ -5,16 +5,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from data.errors import UserError, first_few
-from data.table import write_table
-from netlib.predict import Predictor, image_files
-from netlib.terminal import Terminal, table
+from netlib.base.cells import write_table
+from netlib.base.errors import UserError, first_few
+from netlib.inference.inputs import pictures_in
+from netlib.inference.predictor import Predictor
+from netlib.runtime.terminal import Terminal, table
 
 
 def run(options: Namespace) -> int:
-    if options.top_k < 1:
-        raise UserError("--top-k takes a whole number of 1 or more.")
-    predictor, files = Predictor(options.run), image_files(options.images)
+    predictor, files = Predictor(options.run, options.model), list(pictures_in(options.images))
     if not files:
         raise UserError(f"No images in {', '.join(options.images)}.")
     aside = Terminal(stream=sys.stderr)

@@ -1,1 +1,1 @@
-"""Architectures, their weights and the model file. Imports neither the trainer nor `data`."""
+"""Architectures, the weights that they start from, and the model file."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from netlib.models.cpu_layers import use_cpu_layers
+from netlib.models.cpu.layers import use_cpu_layers
 from netlib.models.spec import Body, Spec
 
 
@@ -17,15 +17,16 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, layout: torch.memory_format) -> None:
         super().__init__()
+        self.layout = layout
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             per_channel = torch.tensor(values).expand(spec.network_channels).clone()
             self.register_buffer(name, per_channel[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         # `to` also gives one-channel images channels-last strides, which `contiguous` would not.
-        return (images - self.mean).div_(self.std).to(memory_format=torch.channels_last)
+        return (images - self.mean).div_(self.std).to(memory_format=self.layout)
 
 
 class Head(nn.Linear):
@@ -36,25 +37,34 @@ class Head(nn.Linear):
             return super().forward(features.float())
 
 
+class InFp32(nn.Module):
+    """In place of the head, after a network that ends in logits."""
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits.float()
+
+
 class Classifier(nn.Sequential):
     """Float images from 0 to 1, N x C x H x W, to logits."""
 
     normalise: Normalise
     backbone: nn.Module
     dense: nn.Module
-    head: Head
+    head: nn.Module
 
     def __init__(self, spec: Spec, body: Body) -> None:
         super().__init__()
         self.spec = spec
-        self.normalise = Normalise(spec)
+        layout = torch.channels_last if body.channels_last else torch.contiguous_format
+        self.normalise = Normalise(spec, layout)
         self.backbone, self.dense = body.backbone, body.dense
-        self.head = Head(body.width, len(spec.classes))
+        self.head = Head(body.width, len(spec.classes)) if body.width else InFp32()
         if spec.pretrained:  # a random head would send noise into good features
-            nn.init.zeros_(self.head.weight)
-            nn.init.zeros_(self.head.bias)
+            for parameter in self.head.parameters():
+                nn.init.zeros_(parameter)
         self._frozen_stages = 0
-        self.to(memory_format=torch.channels_last)
+        if body.channels_last:
+            self.to(memory_format=layout)
         self.train()
 
     def freeze(self, train_dense: bool) -> None:
@@ -76,20 +86,25 @@ class Classifier(nn.Sequential):
     def for_inference(self, dtype: torch.dtype, device: torch.device) -> Self:
         """The fastest copy for this device. It cannot train."""
         model = self.folded(dtype).to(device)
-        if device.type == "cpu":
+        if device.type == "cpu" and self.channels_last:
             use_cpu_layers(model, fixed_weights=True)
         return model
 
     def folded(self, dtype: torch.dtype) -> Self:
         """A copy with batch norm folded in and its weights cast for autocast."""
         model = copy.deepcopy(self).eval().requires_grad_(False)
-        if not self.spec.name.startswith("timm/"):  # there, neighbours need not feed each other
+        # In timm's networks and the user's, neighbouring layers need not feed each other.
+        if isinstance(self.head, Head) and not self.spec.name.startswith("timm/"):
             for parent in list(model.backbone.modules()):
                 _fold_batch_norm(parent)
             for layer in (*model.backbone.modules(), *model.dense.modules()):
                 if isinstance(layer, nn.Conv2d | nn.Linear):
                     layer.to(dtype)
         return model
+
+    @property
+    def channels_last(self) -> bool:
+        return self.normalise.layout == torch.channels_last
 
     @property
     def parameter_count(self) -> int:

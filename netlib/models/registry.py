@@ -1,6 +1,5 @@
 """The models that `--model` knows, and the one function that builds any of them."""
 
-import difflib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +8,17 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from netlib.base.errors import UserError, nearest_hint
 from netlib.models import small, standard
 from netlib.models.classifier import Classifier
-from netlib.models.errors import ModelError
+from netlib.models.own import is_own
 from netlib.models.pretrained import load_backbone
 from netlib.models.spec import Body, Spec
 
 
 @dataclass(frozen=True)
 class Architecture:
-    body: Callable[[Spec], Body]
+    body: Callable[[Spec], Body] | None  # None where the user's function makes it
     family: str  # what a recipe goes by
     min_size: int
     hub: str = ""  # the repository of its ImageNet weights
@@ -38,11 +38,14 @@ MODELS = {
     "cnn4": Architecture(small.cnn4, "compact", 16),
     "fastnet": Architecture(small.fastnet, "compact", 8, dense=False),
 }
+OWN = Architecture(None, "own", 1, dense=False)
 
 
 def architecture(name: str) -> Architecture:
     if name in MODELS:
         return MODELS[name]
+    if is_own(name):
+        return OWN
     known = list(MODELS)
     if name.startswith("timm/"):
         import timm
@@ -54,16 +57,15 @@ def architecture(name: str) -> Architecture:
             hub = (config and config.hf_hub_id) or ""
             return Architecture(standard.timm_network, "timm", 8, hub, dense=False)
         known = [f"timm/{other}" for other in (tagged if "." in bare else timm.list_models())]
-    close = difflib.get_close_matches(name.lower(), known, n=1)
-    hint = (
-        f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(MODELS)}, timm/<name>."
+    hint = nearest_hint(
+        name, known, f"Choose from: {', '.join(MODELS)}, timm/<name>, module:function."
     )
-    raise ModelError(f"Unknown model {name}. {hint}")
+    raise UserError(f"Unknown model {name}. {hint}")
 
 
 def check_size(name: str, image_size: int) -> None:
     if image_size < (minimum := architecture(name).min_size):
-        raise ModelError(f"{name} needs --image-size {minimum} or more, not {image_size}.")
+        raise UserError(f"{name} needs --image-size {minimum} or more, not {image_size}.")
 
 
 def build(spec: Spec, weights: Path | None = None) -> Classifier:
@@ -82,6 +84,7 @@ def blank_body(spec: Spec) -> Body:
     """A body whose weights are still to be filled in. Not drawing them saves seconds."""
     check_size(spec.name, spec.image_size)
     chosen = architecture(spec.name)
+    assert chosen.body is not None
     if chosen.family == "timm":  # these hold buffers that no weight file restores
         return chosen.body(spec)
     with torch.device("meta"):
@@ -117,14 +120,14 @@ def _timm_body(spec: Spec, weights: Path | None) -> Body:
     except (RuntimeError, KeyError, AssertionError, ValueError) as error:
         cause = " ".join(str(error).split())[:200]
         source = f" from {weights}" if weights else ""
-        raise ModelError(
+        raise UserError(
             f"Cannot build {spec.name} at {spec.image_size} px{source}: {cause}"
         ) from None
     sizes = range(spec.image_size, spec.image_size + 512)
     fitting = next((size for size in sizes if _takes(body, spec.network_channels, size)), None)
     if fitting != spec.image_size:
         advice = f"the next size that fits is {fitting}" if fitting else "try 224"
-        raise ModelError(f"{spec.name} cannot take --image-size {spec.image_size}; {advice}.")
+        raise UserError(f"{spec.name} cannot take --image-size {spec.image_size}; {advice}.")
     return body
 
 

@@ -1,21 +1,20 @@
 """model.safetensors: weights, and the metadata that makes them enough to predict."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
+from netlib.base.errors import UserError, damaged
 from netlib.models.classifier import Classifier
-from netlib.models.errors import ModelError
+from netlib.models.own import NetworkFunction, is_own, own_body
 from netlib.models.registry import blank_body
 from netlib.models.spec import Spec
+from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTIONS = {
-    "architecture": ("name", "pretrained", "precision"),
+    "architecture": ("name", "task", "pretrained", "precision"),
     "preprocessing": ("image_size", "channels", "fit", "white", "mean", "std"),
 }
 
@@ -30,30 +29,39 @@ def metadata_of(spec: Spec) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in values.items()}
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    try:
-        save_file({key: value.cpu().contiguous() for key, value in tensors.items()}, path, metadata)
-    except SafetensorError as error:
-        raise OSError(0, str(error).rpartition("error: ")[2], str(path)) from None
-
-
 def save_model(model: Classifier, path: Path) -> None:
     write_tensors(path, model.state_dict(), metadata_of(model.spec))
 
 
-def load_model(path: Path) -> Classifier:
+def read_model(path: Path) -> tuple[Spec, dict[str, Tensor]]:
+    """What format 1 does not state takes `Spec`'s default."""
     try:
-        with safe_open(path, "pt") as file:
-            values = {key: json.loads(value) for key, value in (file.metadata() or {}).items()}
-            if values["format_version"] > FORMAT_VERSION:
-                raise ModelError(f"{path} was written by a newer netlib. Upgrade to open it.")
-            stored = values["architecture"] | values["preprocessing"]
-            stored |= {key: tuple(stored[key]) for key in ("mean", "std")}
-            spec = Spec(
-                classes=tuple(values["classes"]), temperature=values["temperature"], **stored
-            )
-            model = Classifier(spec, blank_body(spec))
-            model.load_state_dict({key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
-    except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError):
-        raise ModelError(f"{path} is damaged, or is not a model that netlib wrote.") from None
+        tensors, metadata = read_tensors(path, FORMAT_VERSION)
+        values = {key: json.loads(value) for key, value in metadata.items()}
+        stored = values["architecture"] | values["preprocessing"]
+        stored |= {key: tuple(stored[key]) for key in ("mean", "std")}
+        spec = Spec(classes=tuple(values["classes"]), temperature=values["temperature"], **stored)
+    except DAMAGE:
+        raise damaged(path, "model") from None
+    return spec, tensors
+
+
+def load_model(path: Path, function: NetworkFunction | None = None) -> Classifier:
+    """`function` makes the user's own network. The file names it, but is not trusted to."""
+    spec, tensors = read_model(path)
+    if is_own(spec.name) and function is None:
+        raise UserError(
+            f"{path} holds the weights of your own network, {spec.name}. Name its function "
+            "again: --model package.module:function, or model=function from Python."
+        )
+    if function and not is_own(spec.name):
+        raise UserError(f"{path} holds a {spec.name}, which needs no --model.")
+    try:
+        model = Classifier(spec, own_body(spec, function) if function else blank_body(spec))
+        model.load_state_dict(tensors)
+    except (*DAMAGE, RuntimeError) as error:
+        if function is None:
+            raise damaged(path, "model") from None
+        cause = " ".join(str(error).split()).partition(": ")[2][:200]
+        raise UserError(f"{path} holds another network than this function makes: {cause}") from None
     return model.eval()

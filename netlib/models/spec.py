@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import nn
 
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean and deviation by channel
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -21,6 +22,7 @@ class Spec:
     precision: str = "fp32"
     temperature: float = 1.0  # logits are divided by it to give calibrated confidence
     white: float = 0.0  # of the training images that had over 8 bits
+    task: str = "single-label"
 
     @property
     def network_channels(self) -> int:
@@ -32,4 +34,5 @@ class Body(NamedTuple):
 
     backbone: nn.Module  # images to flat features
     dense: nn.Module  # the hidden dense layers, if any
-    width: int  # of what comes out
+    width: int  # of what comes out; 0 for a network that ends in logits of its own
+    channels_last: bool = True  # it can take that memory layout, which is faster

@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from data.batches import Source, TrainingBatches
-from data.files import write_text
-from data.order import Order
-from netlib.hardware import autocast
-from netlib.history import Point
-from netlib.plan import Plan
-from netlib.plots import Curve, draw_curves
+from netlib.base.files import write_text
+from netlib.base.run_files import Point
+from netlib.config.recipes import augmentation_of
+from netlib.config.settings import Settings
+from netlib.data.batches import TrainingBatches
+from netlib.data.dataset import Dataset
+from netlib.data.feed import Feed
+from netlib.data.order import Order
+from netlib.models.classifier import Classifier
 from netlib.report.pictures import confusion_picture, look_inside, picture, sheet
-from netlib.results import Outcome
-from netlib.run_folder import REPORT
-from netlib.training.assemble import augmentation_of
+from netlib.report.plots import Curve, draw_curves
+from netlib.runtime.hardware import autocast
 
 MISTAKES, GRAD_CAMS, AUGMENTED, CONFUSIONS = 16, 8, 16, 15
 MAX_TABLE_CLASSES = 25  # past this the confusion matrix is a picture
@@ -30,15 +32,21 @@ MAX_LISTED = 200
 
 
 def write_report(
-    plan: Plan, outcome: Outcome, history: Sequence[Point], device: torch.device
+    path: Path,
+    settings: Settings,
+    dataset: Dataset,
+    model: Classifier,
+    probabilities: Tensor,
+    result: dict[str, Any],
+    history: Sequence[Point],
+    device: torch.device,
 ) -> dict[str, Image.Image]:
-    """Write the page. Returns its main pictures, for W&B."""
+    """`probabilities` are of the test split. Returns the page's main pictures, for W&B."""
     import jinja2
 
-    dataset, result = plan.dataset, outcome.result
-    source = Source(dataset.images.pixels, device, resident=False)
+    feed = Feed(dataset.images.pixels, device, resident=False, size=settings.image_size)
     rows, classes = dataset.rows["test"], dataset.classes
-    confidence, predicted = (values.numpy() for values in outcome.logits.softmax(1).max(1))
+    confidence, predicted = (values.numpy() for values in probabilities.max(1))
     labels = dataset.labels[rows]
 
     def cards(places: np.ndarray, pictures: Sequence[Image.Image]) -> list[dict[str, Any]]:
@@ -55,13 +63,13 @@ def write_report(
 
     wrong = np.flatnonzero(predicted != labels)
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:MISTAKES]
-    mistakes = [picture(image) for image in source.read(rows[worst])] if len(worst) else []
+    mistakes = [picture(image) for image in feed.read(rows[worst])] if len(worst) else []
     shown = np.unique(np.linspace(0, len(rows) - 1, GRAD_CAMS).astype(int))
-    with autocast(device, plan.settings.precision):
-        cams, feature_maps = look_inside(plan.model.to(device), source.read(rows[shown]))
+    with autocast(device, settings.precision):
+        cams, feature_maps = look_inside(model.to(device), feed.read(rows[shown]))
     pairs = Counter((classes[labels[at]], classes[predicted[at]]) for at in wrong)
 
-    pictures = {"training_batch": _training_batch(plan, source)}
+    pictures = {"training_batch": _training_batch(settings, dataset, feed)}
     pictures |= {
         name: sheet(tiles) for name, tiles in (("mistakes", mistakes), ("grad_cam", cams)) if tiles
     }
@@ -77,8 +85,8 @@ def write_report(
     templates.filters |= {"embedded": _embedded, "percent": lambda share: f"{share:.1%}"}
     page = templates.get_template("page.html").render(
         result=result,
-        data_name=Path(plan.settings.data).name,
-        settings=asdict(plan.settings),
+        data_name=Path(settings.data).name,
+        settings=asdict(settings),
         curves=_curves(history),
         pictures=pictures,
         few_classes=len(classes) <= MAX_TABLE_CLASSES,
@@ -88,16 +96,15 @@ def write_report(
         feature_maps=feature_maps,
         limit=MAX_LISTED,
     )
-    write_text(plan.folder / REPORT, page)
+    write_text(path, page)
     return pictures
 
 
-def _training_batch(plan: Plan, source: Source) -> Image.Image:
-    settings, dataset = plan.settings, plan.dataset
+def _training_batch(settings: Settings, dataset: Dataset, feed: Feed) -> Image.Image:
     order = Order(dataset.rows["train"], AUGMENTED, settings.seed)
     augmentation = augmentation_of(settings)
     batches = TrainingBatches(
-        source, dataset.labels, order, augmentation, settings.image_size, settings.seed
+        feed, dataset.labels, order, augmentation, settings.image_size, settings.seed
     )
     return sheet([picture(image) for image in batches.at(0).pieces[0].inputs])
 

@@ -77,7 +77,9 @@ def look_inside(
 
 
 def _grad_cam(images: Tensor, logits: Tensor, maps: Tensor) -> list[Image.Image]:
-    (slopes,) = torch.autograd.grad(logits.amax(1).sum(), maps)
+    (slopes,) = torch.autograd.grad(logits.amax(1).sum(), maps, allow_unused=True)
+    if slopes is None or len(maps) != len(images):
+        return []
     heat = (slopes.float().mean((2, 3), keepdim=True) * maps.detach()).sum(1, keepdim=True).relu()
     heat = functional.interpolate(heat, images.shape[2:], mode="bilinear")
     heat = heat / heat.amax((2, 3), keepdim=True).clamp(min=1e-12)

@@ -1,40 +1,32 @@
-"""From a plan to the batches and the learner that train it."""
-
-from dataclasses import fields
+"""From a setup and its model to the batches and the learner that train it."""
 
 import numpy as np
 import torch
 from torch import nn
 
-from data.augment import Augmentation
-from data.batches import Source, TrainingBatches
-from data.order import Order
-from netlib.job import Job
-from netlib.plan import Plan
-from netlib.settings import Settings
+from netlib.config.recipes import augmentation_of
+from netlib.data.batches import TrainingBatches
+from netlib.data.feed import Feed
+from netlib.data.order import Order
+from netlib.models.classifier import Classifier
+from netlib.runtime.job import Job
 from netlib.training.features import cached_features
-from netlib.training.learner import Learner
+from netlib.training.learner import Learner, Objective
+from netlib.training.setup import Setup
 
 
-def augmentation_of(settings: Settings) -> Augmentation:
-    return Augmentation(**{f.name: getattr(settings, f.name) for f in fields(Augmentation)})
-
-
-def assemble(plan: Plan, job: Job) -> tuple[Learner, TrainingBatches]:
-    settings, dataset = plan.settings, plan.dataset
+def assemble(setup: Setup, model: Classifier, job: Job) -> tuple[Learner, TrainingBatches]:
+    settings, dataset, task = setup.settings, setup.dataset, setup.task
     augmentation = augmentation_of(settings)
-    network: nn.Module = plan.model
+    network: nn.Module = model
     stored = dataset.images.pixels
     if settings.freeze and not augmentation.active:
-        network, stored = plan.model.trained_part(), cached_features(plan, job)
+        network, stored = model.trained_part(), cached_features(setup, model, job)
 
     rows = dataset.rows["train"]
-    sizes = np.bincount(dataset.labels[rows])
-    rarity = sizes.mean() / sizes
-    chances = rarity[dataset.labels[rows]] if settings.balance == "sample" else None
-    class_weights = rarity if settings.balance == "weight" else np.ones_like(rarity)
+    chances = task.chances(dataset.labels[rows]) if settings.balance == "sample" else None
     batches = TrainingBatches(
-        source=Source(stored, job.device),
+        feed=Feed(stored, job.device, size=settings.image_size),
         labels=dataset.labels,
         order=Order(rows, settings.batch_size, settings.seed, chances),
         augmentation=augmentation,
@@ -45,7 +37,11 @@ def assemble(plan: Plan, job: Job) -> tuple[Learner, TrainingBatches]:
         accumulate=settings.accumulate,
     )
     _keep_statistics_fresh(network, settings.epochs * batches.order.steps_per_epoch)
-    return Learner(network, torch.from_numpy(class_weights).float(), settings, job), batches
+    weights = task.rarity if settings.balance == "weight" else np.ones(len(task.classes))
+    objective = Objective(
+        network, task, torch.from_numpy(weights).float(), settings.label_smoothing
+    )
+    return Learner(objective, settings, job), batches
 
 
 def _keep_statistics_fresh(network: nn.Module, steps: int) -> None:

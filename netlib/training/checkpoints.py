@@ -2,20 +2,20 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-import xxhash
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
-from data.errors import UserError
-from data.files import atomic
-from netlib.models.saved import write_tensors
+from netlib.base.files import make_folder
+from netlib.config.settings import Settings
+from netlib.models.classifier import Head
+from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT = 2  # the newest, and one to fall back on
 TIME_SHARE = 0.03  # of training time that checkpoints at epoch ends may take
 ASSUMED_BYTES_PER_SECOND = 400e6  # until a save has been timed
@@ -34,14 +34,12 @@ class Checkpoints:
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         began = time.monotonic()
-        self._folder.mkdir(exist_ok=True)
+        make_folder(self._folder)
         path = self._folder / f"step-{step:09}.safetensors"
         tensors: dict[str, Tensor] = {}
         outline = json.dumps(_without_tensors(state, "", tensors)).encode()
         tensors["outline"] = torch.frombuffer(bytearray(outline), dtype=torch.uint8)
-        with atomic(path) as scratch:
-            metadata = {"format_version": str(FORMAT_VERSION), "checksum": _checksum(tensors)}
-            write_tensors(scratch, tensors, metadata)
+        write_tensors(path, tensors, {"format_version": str(FORMAT_VERSION)})
         kept = [other for other in _saved(self._folder) if other <= path][:KEPT]
         for other in (*_saved(self._folder), *self._folder.glob(".*")):
             if other not in kept:
@@ -54,7 +52,7 @@ def newest_whole(folder: Path, notice: Callable[[str], None]) -> dict[str, Any] 
     for path in _saved(folder):
         try:
             return _read(path)
-        except (SafetensorError, ValueError, KeyError, TypeError):
+        except DAMAGE:
             notice(f"Skipped the damaged checkpoint {path}.")
     return None
 
@@ -64,31 +62,35 @@ def _saved(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with safe_open(path, "pt") as file:
-        metadata = file.metadata()
-        if int(metadata["format_version"]) > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a newer netlib. Upgrade to resume it.")
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if _checksum(tensors) != metadata["checksum"]:
-        raise ValueError("checksum")
-    outline = tensors["outline"].numpy().tobytes()
-    return dict(json.loads(outline, object_hook=lambda d: tensors[d[TENSOR]] if TENSOR in d else d))
+    tensors, metadata = read_tensors(path, FORMAT_VERSION)
+
+    def filled_in(part: dict[str, Any]) -> Any:
+        return tensors[part[TENSOR]].clone() if TENSOR in part else part  # the file may be removed
+
+    state = json.loads(tensors["outline"].numpy().tobytes(), object_hook=filled_in)
+    return dict(state, format_version=int(metadata["format_version"]))
+
+
+def migrated(state: dict[str, Any], network: nn.Module, settings: Settings) -> dict[str, Any]:
+    """Format 1 knew a parameter by its place among the optimizer's groups, not by its name."""
+    if state["format_version"] > 1:
+        return state
+    groups = defaultdict(list)
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            in_head = isinstance(network.get_submodule(name.rpartition(".")[0]), Head)
+            scale = 1.0 if in_head else settings.backbone_lr_scale
+            groups[scale, settings.weight_decay if parameter.ndim > 1 else 0.0].append(name)
+    names = [name for group in groups.values() for name in group]
+    return state | {"optimizer": {names[int(at)]: v for at, v in state["optimizer"].items()}}
 
 
 def _without_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     """`value` with each tensor moved into `tensors` and a reference left in its place."""
     if isinstance(value, Tensor):
-        tensors[name] = value.detach().cpu().contiguous()
+        tensors[name] = value
         return {TENSOR: name}
     if isinstance(value, dict):
         prefix = f"{name}/" if name else ""
         return {key: _without_tensors(v, f"{prefix}{key}", tensors) for key, v in value.items()}
     return value
-
-
-def _checksum(tensors: dict[str, Tensor]) -> str:
-    running = xxhash.xxh3_128()
-    for name in sorted(tensors):
-        running.update(name.encode())
-        running.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
-    return running.hexdigest()

@@ -1,7 +1,6 @@
 """A network with all that updates it: one optimizer step at a time, on Accelerate."""
 
 import contextlib
-import copy
 import warnings
 from typing import Any
 
@@ -10,21 +9,21 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import TorchDynamoPlugin
+from timm.layers import convert_sync_batchnorm
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.profiler import record_function
 
-from data.batches import Batch
-from data.order import DROPOUT_STREAM
-from netlib.job import Job
-from netlib.models.cpu_layers import avoid_broken_kernels, use_cpu_layers
-from netlib.settings import Settings
+from netlib.config.settings import Settings
+from netlib.data.batches import Batch
+from netlib.data.order import DROPOUT_STREAM
+from netlib.models.cpu.layers import avoid_broken_kernels, use_cpu_layers
+from netlib.models.own import is_own
+from netlib.runtime.job import Job
+from netlib.tasks.task import Task
 from netlib.training.optimizers import make_optimizer
 
 SYNC_BATCH_NORM_BELOW = 32  # images in one forward pass
-
-# Accelerate offers DDP's buffer switch only under the name that torch has deprecated.
-warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
 
 
 class Objective(nn.Module):
@@ -32,41 +31,40 @@ class Objective(nn.Module):
 
     class_weights: Tensor
 
-    def __init__(self, network: nn.Module, class_weights: Tensor, smoothing: float) -> None:
+    def __init__(
+        self, network: nn.Module, task: Task, class_weights: Tensor, smoothing: float
+    ) -> None:
         super().__init__()
-        self.network, self._smoothing = network, smoothing
+        self.network, self._task, self._smoothing = network, task, smoothing
         self.register_buffer("class_weights", class_weights)
 
     def forward(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The summed loss and the number of right answers."""
-        logits = self.network(inputs)
-        surprise = -functional.log_softmax(logits, 1)
-        losses = torch.lerp(surprise.gather(1, labels), surprise.mean(1, True), self._smoothing)
-        right = logits.detach().argmax(1, True) == labels
-        return (losses * weights * self.class_weights[labels]).sum(), (right * weights).sum()
+        return self._task.loss(
+            self.network(inputs), labels, weights, self.class_weights, self._smoothing
+        )
 
 
 class Learner:
-    def __init__(
-        self, network: nn.Module, class_weights: Tensor, settings: Settings, job: Job
-    ) -> None:
-        self._settings, self._job = settings, job
+    def __init__(self, objective: Objective, settings: Settings, job: Job) -> None:
+        self._settings, self._job, network = settings, job, objective.network
         on_gpu = job.device.type == "cuda"
         per_pass = settings.batch_size / (job.world_size * settings.accumulate)
         if on_gpu and job.world_size > 1 and per_pass < SYNC_BATCH_NORM_BELOW:
-            _synchronise_batch_norm(network)
+            convert_sync_batchnorm(network)  # torch's would drop timm's activations
         self.network = network.to(job.device).train()
         if job.device.type == "cpu":
             avoid_broken_kernels(network)
-            if not settings.compile:
+            if not settings.compile and getattr(network, "channels_last", True):
                 use_cpu_layers(network)
-        self.average = copy.deepcopy(network).requires_grad_(False) if settings.ema else None
+        self._average = ModelEmaV3(network) if settings.ema else None
 
         self._accelerator = _accelerator(settings, job)
-        self._objective, self._optimizer = self._accelerator.prepare(
-            Objective(network, class_weights, settings.label_smoothing),
-            make_optimizer(network, settings, job.device),
-        )
+        optimizer = make_optimizer(network, settings, job.device)
+        with warnings.catch_warnings():
+            # Accelerate offers DDP's buffer switch only under the name that torch has deprecated.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            self._objective, self._optimizer = self._accelerator.prepare(objective, optimizer)
         self._tally = torch.zeros(2, device=job.device)
         self._random = (
             torch.cuda.default_generators[torch.cuda.current_device()]
@@ -98,9 +96,9 @@ class Learner:
                 group["lr"] = rate * group["lr_scale"]
             self._optimizer.step()
             self._optimizer.zero_grad()
-            if self.average is not None:
-                decay = min(self._settings.ema, (1 + step) / (10 + step))
-                torch._foreach_lerp_(_floats(self.average), _floats(self.network), 1 - decay)
+            if self._average is not None:
+                self._average.decay = min(self._settings.ema, (1 + step) / (10 + step))
+                self._average.update(self.network)
 
     def take_tally(self) -> tuple[float, float]:
         """The summed loss and right answers of all processes since the last call."""
@@ -110,31 +108,37 @@ class Learner:
 
     def for_scoring(self) -> nn.Module:
         """The network to validate and keep, with the main process's batch-norm statistics."""
-        network = self.network if self.average is None else self.average
+        network = self.network if self._average is None else self._average.module
         if self._job.world_size > 1:
             for buffer in network.buffers():
                 torch.distributed.broadcast(buffer, 0)
         return network
 
     def state(self) -> dict[str, Any]:
-        scaler = self._accelerator.scaler
+        scaler, moments = self._accelerator.scaler, self._optimizer.state
         return {
             "network": self.network.state_dict(),
-            "average": None if self.average is None else self.average.state_dict(),
-            "optimizer": self._optimizer.state_dict()["state"],
+            "average": None if self._average is None else self._average.module.state_dict(),
+            "optimizer": {
+                name: moments[p] for name, p in self.network.named_parameters() if moments.get(p)
+            },
             "scaler": None if scaler is None else scaler.state_dict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        if self.average is not None:
-            self.average.load_state_dict(state["average"])
+        if self._average is not None:
+            self._average.module.load_state_dict(state["average"])
         if self._accelerator.scaler is not None:
             self._accelerator.scaler.load_state_dict(state["scaler"])
         parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
+        stored = {p: state["optimizer"].get(name) for name, p in self.network.named_parameters()}
         moments = {
-            int(at): {name: _laid_out_like(parameters[int(at)], v) for name, v in values.items()}
-            for at, values in state["optimizer"].items()
+            at: {
+                kind: _laid_out_like(parameter, value) for kind, value in stored[parameter].items()
+            }
+            for at, parameter in enumerate(parameters)
+            if stored[parameter]
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
@@ -148,7 +152,8 @@ def _accelerator(settings: Settings, job: Job) -> Accelerator:
         gradient_as_bucket_view=True,
         # This also keeps DDP from regrouping gradients after its first step, which with three
         # ranks or more would change the order of sums between a resumed run and an unbroken one.
-        find_unused_parameters=not on_gpu and job.world_size > 2,
+        # The user's own network may well hold a layer that it never calls.
+        find_unused_parameters=is_own(settings.model) or (not on_gpu and job.world_size > 2),
     )
     AcceleratorState._reset_state()  # else a second run in one Python keeps the first's precision
     return Accelerator(
@@ -158,21 +163,6 @@ def _accelerator(settings: Settings, job: Job) -> Accelerator:
         kwargs_handlers=[ddp],
         dynamo_plugin=TorchDynamoPlugin("inductor", mode) if settings.compile else None,
     )
-
-
-def _synchronise_batch_norm(network: nn.Module) -> None:
-    if any(
-        name.endswith("BatchNormAct2d") for name in {type(m).__name__ for m in network.modules()}
-    ):
-        from timm.layers import convert_sync_batchnorm  # torch's would drop timm's activations
-
-        convert_sync_batchnorm(network)
-    else:
-        nn.SyncBatchNorm.convert_sync_batchnorm(network)
-
-
-def _floats(network: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
 
 
 def _laid_out_like(parameter: Tensor, value: Any) -> Any:

@@ -5,32 +5,44 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from data.batches import TrainingBatches
-from data.errors import UserError
-from netlib.hardware import peak_memory_gb
-from netlib.history import Point
-from netlib.job import Job
-from netlib.metrics import fit_temperature, overall_scores
-from netlib.outputs import outputs_for
-from netlib.plan import Plan
-from netlib.run_folder import CHECKPOINTS
-from netlib.stopping import Stopped, process_seconds
-from netlib.training.checkpoints import Checkpoints, newest_whole
+from netlib.base.errors import UserError
+from netlib.base.run_files import CHECKPOINTS, Point
+from netlib.data.batches import TrainingBatches
+from netlib.inference.scorer import NotFinite, Scorer
+from netlib.runtime.hardware import peak_memory_gb
+from netlib.runtime.job import Job
+from netlib.runtime.stopping import Stopped
+from netlib.training.checkpoints import Checkpoints, migrated, newest_whole
 from netlib.training.learner import Learner
 from netlib.training.optimizers import learning_rate
 from netlib.training.progress import Progress
+from netlib.training.setup import Setup
 
 NON_FINITE_POINTS = 2  # in a row, since fp16 may overflow once and recover
 
 
+class _Diverged(Exception):
+    pass
+
+
 class Trainer:
-    def __init__(self, plan: Plan, learner: Learner, batches: TrainingBatches, job: Job) -> None:
-        self._plan, self._learner, self._batches, self._job = plan, learner, batches, job
-        self._settings = plan.settings
+    def __init__(
+        self,
+        setup: Setup,
+        learner: Learner,
+        batches: TrainingBatches,
+        job: Job,
+        folder: Path,
+        run_id: str,
+    ) -> None:
+        """It goes on from the newest checkpoint in `folder`, which must be of this run."""
+        self._setup, self._learner, self._batches, self._job = setup, learner, batches, job
+        self._settings, self._folder, self._run_id = setup.settings, folder, run_id
         self._steps_per_epoch = batches.order.steps_per_epoch
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
@@ -38,21 +50,28 @@ class Trainer:
         self._earlier_seconds = self.progress.seconds
         weights = sum(tensor.nbytes for tensor in learner.network.state_dict().values())
         minutes = self._settings.checkpoint_minutes
-        self._checkpoints = Checkpoints(plan.folder / CHECKPOINTS, minutes, 4 * weights)
+        self._checkpoints = Checkpoints(folder / CHECKPOINTS, minutes, 4 * weights)
         self._announced_at = time.monotonic()
         self._timed_from, self._timed_images = time.perf_counter(), 0
 
     def fit(self, record: Callable[[Point], None]) -> None:
         """Train to the last epoch or to an early stop, passing on each point of the history."""
         self._record = record
-        progress, patience = self.progress, self._settings.patience or math.inf
-        while progress.epochs < self._settings.epochs and progress.epochs_without_gain < patience:
-            self._train_to_epoch_end()
-            self._validate()
-            self._stop_or_save(epoch_ended=True)
-        self._job.terminal.end_progress()
-        if progress.epochs < self._settings.epochs:
-            self._job.terminal.say(f"Stopped early: no better score in {patience} epochs.")
+        progress, terminal = self.progress, self._job.terminal
+        patience = self._settings.patience or math.inf
+        try:
+            while progress.epochs < self._settings.epochs and not progress.diverged_at:
+                if progress.epochs_without_gain >= patience:
+                    terminal.say(f"Stopped early: no better score in {patience} epochs.")
+                    break
+                self._train_to_epoch_end()
+                self._validate()
+                self._stop_or_save(epoch_ended=True)
+        except (_Diverged, NotFinite):
+            progress.diverged_at = progress.step
+        terminal.end_progress()
+        if progress.diverged_at:
+            self._explain_divergence()
 
     @contextlib.contextmanager
     def saving_on_stop(self) -> Iterator[None]:
@@ -65,7 +84,7 @@ class Trainer:
 
     def measure(self) -> None:
         """Bring the time and memory in `progress` up to date."""
-        self.progress.seconds = self._earlier_seconds + process_seconds()
+        self.progress.seconds = self._earlier_seconds + self._job.watch.seconds()
         peak = peak_memory_gb(self._job.device)
         self.progress.peak_memory_gb = max(self.progress.peak_memory_gb, peak)
 
@@ -86,25 +105,22 @@ class Trainer:
             self._stop_or_save(epoch_ended=False)
 
     def _validate(self) -> None:
-        progress, dataset = self.progress, self._plan.dataset
+        progress, dataset, task = self.progress, self._setup.dataset, self._setup.task
         self._collect_tally()
         speed = self._speed()
         network, rows = self._learner.for_scoring(), dataset.rows["val"]
-        logits = outputs_for(network, self._batches.source, rows, self._settings, self._job)
-        if not logits.isfinite().all():
-            raise self._diverged()
-        scores = overall_scores(logits, dataset.labels[rows])
-        score = scores["balanced_accuracy" if self._plan.skewed else "accuracy"]
-        if progress.record_validation(score, scores["loss"], scores["accuracy"]):
-            progress.temperature = fit_temperature(logits, dataset.labels[rows])
+        scorer = Scorer(network, self._job, self._settings.precision, self._settings.image_size)
+        logits = scorer.logits(self._batches.feed, rows)
+        scores = task.scores(logits, dataset.labels[rows])
+        if progress.record_validation(task.merit(scores), scores["loss"], scores["accuracy"]):
+            progress.temperature = task.temperature(logits, dataset.labels[rows])
             self._keep_best(network.state_dict())
-        point = self._training_point() | speed
-        point |= {f"val/{key}": scores[key] for key in ("loss", "accuracy", "balanced_accuracy")}
+        point = self._training_point() | speed | {f"val/{key}": scores[key] for key in task.logged}
         self._log(point)
         # Dozens of instant epochs would scroll the notices away.
         slow = time.monotonic() - self._announced_at > 1
         if slow or progress.epochs <= 10 or progress.epochs % 10 == 0:
-            self._job.terminal.say(_epoch_line(point, self._settings.epochs, self._plan.skewed))
+            self._job.terminal.say(_epoch_line(point, self._settings.epochs, task.brief(scores)))
             self._announced_at = time.monotonic()
 
     def _keep_best(self, weights: dict[str, Tensor]) -> None:
@@ -133,7 +149,7 @@ class Trainer:
         finite = math.isfinite(progress.loss)
         progress.non_finite_points = 0 if finite else progress.non_finite_points + 1
         if progress.non_finite_points >= NON_FINITE_POINTS:
-            raise self._diverged()
+            raise _Diverged
         point: Point = {
             "step": progress.step,
             "epoch": round(progress.step / self._steps_per_epoch, 4),
@@ -149,12 +165,15 @@ class Trainer:
         self.progress.history.append(point)
         self._record(point)
 
-    def _diverged(self) -> UserError:
-        other = ", --precision bf16" if self._settings.precision == "fp16" else ""
-        return UserError(
-            f"The loss is not finite at step {self.progress.step}. In a new run, try --lr "
-            f"{self._settings.lr / 10:g}{other} or --clip-grad 1."
-        )
+    def _explain_divergence(self) -> None:
+        progress, settings = self.progress, self._settings
+        other = ", --precision bf16" if settings.precision == "fp16" else ""
+        event = f"The loss is not finite at step {progress.diverged_at}"
+        advice = f"In a new run, try --lr {settings.lr / 10:g}{other} or --clip-grad 1."
+        if not self.best:
+            raise UserError(f"{event}. {advice}")
+        kept = f"Training ends here, with the weights of epoch {progress.best_epoch}"
+        self._job.terminal.notice(f"{event}: the run diverged. {kept}. {advice}")
 
     def _stop_or_save(self, epoch_ended: bool) -> None:
         due = self._job.is_main and self._checkpoints.due(epoch_ended)
@@ -173,7 +192,7 @@ class Trainer:
                     "best": self.best,
                     "progress": asdict(self.progress),
                 }
-                state |= {"seed": self._settings.seed, "wandb_id": self._plan.identity.wandb_id}
+                state |= {"seed": self._settings.seed, "wandb_id": self._run_id}
                 self._checkpoints.save(self.progress.step, state)
 
     def _restore(self) -> None:
@@ -181,19 +200,17 @@ class Trainer:
         state: dict[str, Any] | None = None
         with job.together(slow=True):
             if job.is_main:
-                state = newest_whole(self._plan.folder / CHECKPOINTS, job.terminal.notice)
-            if state and state["wandb_id"] != self._plan.identity.wandb_id:
-                raise UserError(f"The checkpoint in {self._plan.folder} belongs to another run.")
+                state = newest_whole(self._folder / CHECKPOINTS, job.terminal.notice)
+            if state and state["wandb_id"] != self._run_id:
+                raise UserError(f"The checkpoint in {self._folder} belongs to another run.")
         if state := job.from_main(state):
-            self._learner.restore(state)
+            self._learner.restore(migrated(state, self._learner.network, self._settings))
             self.best, self.progress = state["best"], Progress(**state["progress"])
             job.terminal.say(f"Resuming from step {self.progress.step}.")
 
 
-def _epoch_line(point: dict[str, Any], epochs: int, skewed: bool) -> str:
+def _epoch_line(point: dict[str, Any], epochs: int, val: str) -> str:
     loss = math.nan if point["train/loss"] is None else point["train/loss"]
-    line = f"Epoch {point['epoch']:.0f}/{epochs}  loss {loss:.3f}  val {point['val/accuracy']:.2%}"
-    if skewed:
-        line += f"  balanced {point['val/balanced_accuracy']:.2%}"
+    line = f"Epoch {point['epoch']:.0f}/{epochs}  loss {loss:.3f}  val {val}"
     speed = point["images_per_second"]
     return f"{line}  {speed:,.0f} images/s" if speed else line

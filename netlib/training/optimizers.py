@@ -1,16 +1,17 @@
 """Optimizers, and the learning rate as a pure function of the step."""
 
 import math
-from collections import defaultdict
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from timm.optim import Muon, param_groups_weight_decay
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from netlib.hardware import native_precision
+from netlib.config.settings import Settings
 from netlib.models.classifier import Head
-from netlib.settings import Settings
+from netlib.runtime.hardware import native_precision
 
 SECOND_MOMENT = {"adam": 0.999, "adamw": 0.99}
 
@@ -20,7 +21,10 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     groups = _groups(network, settings)
     if settings.optimizer == "muon":
-        return _muon(groups, settings, device)
+        muon = Muon if native_precision(device) == "bf16" else _Fp32Muon
+        return muon(
+            groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
+        )
     fused = device.type in ("cpu", "cuda")
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "sgd":
@@ -34,17 +38,21 @@ def make_optimizer(
     return optimizer
 
 
-def _muon(
-    groups: list[dict[str, Any]], settings: Settings, device: torch.device
-) -> torch.optim.Optimizer:
-    from timm.optim import muon
+class _Fp32Muon(Muon):
+    """timm's has no option for this and always takes bf16, which crawls where it is emulated."""
 
-    # timm's Muon has no option for this and always takes bf16, which crawls where it is emulated.
-    dtype = torch.bfloat16 if native_precision(device) == "bf16" else torch.float32
-    muon.zeropower_via_newtonschulz = partial(muon.zeropower_via_newtonschulz, dtype=dtype)
-    return muon.Muon(
-        groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
-    )
+    def step(self, closure: Any = None) -> Any:
+        with _WithoutBf16():
+            return super().step(closure)
+
+
+class _WithoutBf16(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is Tensor.to and kwargs and kwargs.get("dtype") == torch.bfloat16:
+            kwargs = kwargs | {"dtype": torch.float32}
+        return function(*args, **kwargs or {})
 
 
 def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
@@ -64,16 +72,10 @@ def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
 
 
 def _groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:
-    members = defaultdict(list)
-    for layer in network.modules():
-        scale = 1.0 if isinstance(layer, Head) else settings.backbone_lr_scale
-        for parameter in layer.parameters(recurse=False):
-            if parameter.requires_grad:
-                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-                members[scale, decay].append(parameter)
     return [
-        {"params": parameters, "lr_scale": scale, "weight_decay": decay}
-        for (scale, decay), parameters in members.items()
+        group | {"lr_scale": 1.0 if isinstance(part, Head) else settings.backbone_lr_scale}
+        for part in (network if isinstance(network, nn.Sequential) else [network])
+        for group in param_groups_weight_decay(part, settings.weight_decay)
     ]
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from netlib.history import Point
+from netlib.base.run_files import Point
 
 
 @dataclass
@@ -18,6 +18,7 @@ class Progress:
     right: float = 0.0
     images: int = 0
     non_finite_points: int = 0  # in a row
+    diverged_at: int = 0  # the step, once the loss has left the finite numbers
 
     best_epoch: int = 0
     best_score: float = -1.0

@@ -1,1 +1,0 @@
-"""Files -> labelled index -> uint8 cache -> split -> batches. Knows nothing of models."""

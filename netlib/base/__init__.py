@@ -1,0 +1,1 @@
+"""What every other folder needs: errors, files, threads and the run folder's names."""

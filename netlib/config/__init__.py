@@ -1,0 +1,1 @@
+"""The settings, how they are read and stored, and where unset ones come from."""

@@ -1,0 +1,117 @@
+"""The options that the user set: on the command line or as keywords, over a YAML file."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from netlib.base.errors import UserError, nearest_hint
+from netlib.config.settings import FIELDS, Given, flag, section
+from netlib.config.stored import read_config
+from netlib.config.values import converted
+
+DESCRIPTION = """Train an image classifier:
+  accelerate launch train.py --model resnet50 --data coil20
+Options that you leave unset come from the recipe."""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See --help.")
+
+
+@dataclass(frozen=True)
+class Options:
+    given: Given
+    typed: frozenset[str] = frozenset()  # for this very run, rather than in a file
+    stored: frozenset[str] = frozenset()  # in an earlier run's config.yaml, and left as they were
+
+
+def from_arguments(arguments: Sequence[str]) -> Options:
+    namespace, unknown = _parser().parse_known_args([with_hyphens(word) for word in arguments])
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        hint = nearest_hint(word, [*map(flag, FIELDS), "--config"], "See --help.")
+        raise UserError(f"Unknown option {word}. {hint}")
+    options = _over_config(vars(namespace))
+    if out := os.environ.get("NETLIB_OUT"):  # a batch script's default, which a file may override
+        options.given.setdefault("out", out)
+    return options
+
+
+def from_keywords(keywords: Mapping[str, Any]) -> Options:
+    """None leaves an option unset."""
+    typed = {}
+    for name, value in keywords.items():
+        if name not in (*FIELDS, "config"):
+            hint = nearest_hint(name, [*FIELDS, "config"], "See netlib-train --help.")
+            raise UserError(f"Unknown option {name}. {hint}")
+        if value is not None:
+            typed[name] = _as_text(name, value)
+    return _over_config(typed)
+
+
+def _as_text(name: str, value: Any) -> str:
+    if name == "wandb_tags" and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    if not isinstance(value, str | os.PathLike) and hasattr(value, "__len__"):
+        raise UserError(
+            f"{name} takes a single name, path or number, not a {type(value).__name__}."
+        )
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _over_config(typed: dict[str, str]) -> Options:
+    filed, of_a_run = read_config(Path(typed.pop("config"))) if "config" in typed else ({}, False)
+    given = {name: converted(name, text) for name, text in (filed | typed).items()}
+    if "augment" in typed and not given["augment"]:
+        given = {k: v for k, v in given.items() if k in typed or k not in section("augmentation")}
+    for name in ("recipe", "augment") if of_a_run else ():
+        if given[name] and given[name] != converted(name, filed[name]):
+            raise UserError(
+                f"{flag(name)} cannot change a --config that already holds every setting. "
+                "Leave out --config, or override single options."
+            )
+    given = {name: value for name, value in given.items() if value != ""}
+    if given.get("precision") == "auto":
+        del given["precision"]
+    if "data" not in given:
+        raise UserError("Say what to train on, as in --data digits or --data ~/photos. See --help.")
+    return Options(given, frozenset(typed), frozenset(filed.keys() - typed if of_a_run else ()))
+
+
+def with_hyphens(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        usage="%(prog)s --data NAME_OR_PATH [--model NAME] [options]",
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", metavar="FILE", help="YAML with the same names; flags win")
+    for name, entry in FIELDS.items():
+        if entry.metadata["group"]:
+            group = parser.add_argument_group(entry.metadata["group"])
+        help = entry.metadata["help"]
+        if entry.type is bool:
+            # The value is for W&B sweeps, which write --freeze=True.
+            group.add_argument(flag(name), nargs="?", const="true", metavar="BOOL", help=help)
+            group.add_argument(
+                flag(f"no_{name}"),
+                dest=name,
+                action="store_const",
+                const="false",
+                help=argparse.SUPPRESS,
+            )
+        else:
+            kinds: dict[object, str] = {int: "N", float: "X", str: "TEXT"}
+            metavar = "|".join(get_args(entry.type)) or kinds[entry.type]
+            group.add_argument(flag(name), metavar=metavar, help=help)
+    return parser

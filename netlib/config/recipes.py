@@ -1,0 +1,197 @@
+"""Where unset options come from: one tuned rule, or the tutorials' settings."""
+
+import math
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from netlib.base.errors import UserError
+from netlib.config.settings import Given, Settings, cache_folder, data_folder
+from netlib.data.augment import Augmentation
+from netlib.data.outline import Outline
+from netlib.data.sources.catalogue import CATALOGUE
+from netlib.models.own import is_own
+from netlib.models.registry import architecture, check_size
+from netlib.tasks.task import Task
+
+NO_AUGMENTATION = {entry.name: 0.0 for entry in fields(Augmentation)}
+PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0, "jitter": 0.2}
+
+
+class Device(NamedTuple):
+    gpu: bool
+    precision: str  # the fastest that it does natively
+
+
+class Family(NamedTuple):
+    """How a family of models trains from scratch."""
+
+    optimizer: str
+    lr: float
+    smallest_size: int
+    steps: int  # on a few grey images
+    epochs: int  # on many
+
+
+FAMILIES = {
+    "lenet": Family("muon", 1e-2, 28, 400, 16),
+    "compact": Family("muon", 1e-2, 16, 200, 22),
+    "resnet": Family("adamw", 4e-3, 32, 110, 10),
+    "plain": Family("adamw", 5e-4, 32, 300, 10),
+    "timm": Family("adamw", 1e-3, 32, 400, 10),
+    "own": Family("adamw", 3e-3, 1, 400, 10),
+}
+FEW_EPOCHS = 3  # too few to overfit many images, so augmentation only slows learning down
+
+_COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
+_COIL |= {"rotate": 10.0, "shift": 0.1}
+_FASHION = {"image_size": 28, "batch_size": 256, "optimizer": "sgd", "momentum": 0.0, "lr": 0.01}
+_FASHION |= {"epochs": 10, "normalize": "half"}
+_PETS = {"image_size": 224, "optimizer": "adam", "lr": 1e-3, "normalize": "imagenet"}
+_PETS |= {"hflip": 0.5, "vflip": 0.5, "rotate": 30.0, "jitter": 0.2, "hue": 0.1}
+CLASSIC: dict[str, Given] = {
+    "lenet-wide": _COIL | {"lr": 1e-4, "epochs": 200},
+    "alexnet": _COIL | {"lr": 1e-4, "epochs": 100},
+    "vgg16-bn": _COIL | {"lr": 1e-3, "epochs": 50, "schedule": "step"},
+    "resnet50": _COIL | {"lr": 1e-3, "epochs": 30, "schedule": "step"},
+    "lenet": _FASHION,
+    "lenet-relu": _FASHION,
+    "lenet-bn": _FASHION,
+    "cnn4": _PETS | {"batch_size": 50, "epochs": 20},
+    "vgg16": _PETS | {"batch_size": 10, "epochs": 10, "train_dense": True},
+}
+
+
+def resolve(given: Given, outline: Outline, device: Device) -> Settings:
+    """Every setting, with what the user gave on top of the recipe. `refine` has the last word."""
+    chosen = _choose_model(given, outline, device) | given
+    if given.get("recipe") == "classic":
+        recipe = _classic(chosen["model"])
+    else:
+        recipe = _tuned(chosen, outline, device)
+    if not given.get("augment", True):
+        recipe = recipe | NO_AUGMENTATION
+    precision: Given = {"precision": device.precision}
+    published: Given = CATALOGUE[given["data"]].split if given["data"] in CATALOGUE else {}
+    settings = precision | published | recipe | chosen
+
+    check_size(settings["model"], settings["image_size"])
+    steps = settings["epochs"] * outline.count // settings["batch_size"]
+    settings.setdefault("log_every", min(100, max(5, steps // 200)))
+    return Settings(**settings | _absolute_paths(settings))
+
+
+def refine(settings: Settings, given: Given, task: Task) -> Settings:
+    """The choices that must wait until the images are decoded and split."""
+    if settings.recipe == "tuned" and task.skewed and "balance" not in given:
+        return replace(settings, balance="weight")
+    return settings
+
+
+def _absolute_paths(settings: Given) -> Given:
+    """So that the saved config repeats the run from any folder."""
+    paths = {
+        "data_dir": data_folder(settings.get("data_dir", "")),
+        "cache_dir": cache_folder(settings.get("cache_dir", "")),
+    }
+    if settings["data"] not in CATALOGUE:
+        paths["data"] = Path(settings["data"]).expanduser().absolute()
+    if settings.get("weights") and (weights := Path(settings["weights"]).expanduser()).exists():
+        paths["weights"] = weights.absolute()
+    return {name: str(path) for name, path in paths.items()}
+
+
+def _choose_model(given: Given, outline: Outline, device: Device) -> Given:
+    if is_own(given.get("model", "")) and any(map(given.get, ("pretrained", "weights", "freeze"))):
+        raise UserError(
+            "--pretrained, --weights and --freeze are for netlib's models. "
+            f"Load and freeze the layers of {given['model']} in that function."
+        )
+    if "model" in given:
+        return {"pretrained": "weights" in given}
+    if "weights" in given or given.get("recipe") == "classic":
+        raise UserError("--weights and --recipe classic need a --model.")
+    if not given.get("pretrained", True):
+        return {"model": "fastnet"}
+    model = "resnet50" if device.gpu or outline.count <= 5000 else "resnet18"
+    return {"model": model, "pretrained": True, "freeze": not device.gpu or outline.count < 1000}
+
+
+def _classic(model: str) -> Given:
+    if model not in CLASSIC:
+        raise UserError(f"No tutorial trains {model}. Classic recipes: {', '.join(CLASSIC)}.")
+    return CLASSIC[model]
+
+
+def _tuned(chosen: Given, outline: Outline, device: Device) -> Given:
+    rule = (
+        _transfer(chosen, outline)
+        if chosen["pretrained"]
+        else _from_scratch(chosen, outline, device)
+    )
+    common = {"schedule": "onecycle", "warmup": 0.2, "label_smoothing": 0.1, "weight_decay": 0.05}
+    if chosen.get("optimizer") in ("sgd", "adam"):  # their decay is a penalty on the loss
+        common["weight_decay"] = 5e-4 if chosen["optimizer"] == "sgd" else 0.0
+    if chosen.get("optimizer") == "sgd":
+        rule["lr"] = min(0.05, 20 * rule["lr"])
+    return common | rule
+
+
+def _transfer(chosen: Given, outline: Outline) -> Given:
+    size = 224 if outline.side > 64 or chosen["model"].startswith("timm/") else 128
+    if chosen.get("freeze"):
+        batch = _batch(outline, 32, 256)
+        lr = 1e-4 if chosen.get("train_dense") and architecture(chosen["model"]).dense else 2e-3
+        return {
+            "image_size": size,
+            "batch_size": batch,
+            "lr": lr,
+            "epochs": _epochs(outline, batch, 300, 10),
+        }
+    batch = _batch(outline, 16, 128)
+    rule = {"image_size": size, "batch_size": batch, "epochs": _epochs(outline, batch, 150, 3)}
+    return rule | {"lr": 2e-3, "backbone_lr_scale": 0.1, "hflip": 0.5, "shift": 0.05, "scale": 0.1}
+
+
+def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:
+    model = architecture(chosen["model"])
+    family = FAMILIES[model.family]
+    largest = 32 if model.family == "lenet" else 128 if device.gpu else 64
+    size = min(largest, max(32, outline.side // 128 * 32)) if outline.side > 32 else outline.side
+    batch = _batch(outline, 64, 256)
+    rule = {
+        "image_size": max(size, model.min_size, family.smallest_size),
+        "batch_size": batch,
+        "optimizer": family.optimizer,
+        "lr": family.lr,
+    }
+    # Photos vary endlessly and repay long, augmented training. Small grey images are mostly
+    # staged or scanned: a flip may change their class, and a few passes learn them.
+    if outline.side > 128 or not outline.grey:
+        return rule | PHOTO_AUGMENTATION | {"epochs": _epochs(outline, batch, 1500, 20)}
+    rule["hflip"] = 0.5 * (chosen["data"] in CATALOGUE and CATALOGUE[chosen["data"]].mirrored)
+    if outline.count >= 10_000:
+        rule |= {"epochs": family.epochs, "weight_decay": 0.2}
+        if chosen["model"] == "lenet":  # a sigmoid's shallow slope needs large weights
+            rule |= {"lr": 3e-2, "weight_decay": 0.02}
+        if chosen.get("epochs", family.epochs) <= FEW_EPOCHS:
+            return rule | NO_AUGMENTATION
+        # A LeNet has too few weights to profit from harder examples.
+        return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
+    rule["epochs"] = _epochs(outline, batch, family.steps, 5)
+    # In a run as short as a ResNet's, augmentation only slows learning down.
+    return rule if model.family == "resnet" else rule | {"shift": 0.04, "scale": 0.1}
+
+
+def _batch(outline: Outline, smallest: int, largest: int) -> int:
+    """A power of two that leaves an epoch about fifty steps."""
+    return min(largest, max(smallest, 2 ** round(math.log2(max(1, outline.count / 50)))))
+
+
+def _epochs(outline: Outline, batch: int, steps: int, fewest: int) -> int:
+    """Enough for about `steps` steps, so that a small dataset is not left half trained."""
+    return min(100, max(fewest, round(steps * batch / max(1, outline.count))))
+
+
+def augmentation_of(settings: Settings) -> Augmentation:
+    return Augmentation(**{name: getattr(settings, name) for name in NO_AUGMENTATION})

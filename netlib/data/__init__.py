@@ -1,0 +1,1 @@
+"""Source -> index -> image store -> split -> batches. Knows nothing of models."""

@@ -1,0 +1,179 @@
+"""Decode once: every image of an index as one memory-mapped uint8 array."""
+
+import json
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import PIL
+
+from netlib.base.files import building, digest, stamp, write_text
+from netlib.base.observer import Observer
+from netlib.base.parallel import map_ahead
+from netlib.data.decode import RECORD, Chunk, Shape, full_digest
+from netlib.data.index import Index
+from netlib.data.store import ImageStore, OnTheFly
+
+DECODER_VERSION = 2  # raise it when the same file would give other pixels
+CHUNK_BYTES = 2**25
+COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
+DISK_SHARE = 0.8  # of the free space that one cache may take
+
+
+@dataclass
+class _State:
+    source: str
+    channels: int
+    stored: bool
+    done: int = 0
+    whole: bool = False
+    unreadable: list[tuple[int, str]] = field(default_factory=list)
+
+
+def cached_images(
+    index: Index, wanted: Shape, cache_dir: Path, threads: int, observer: Observer
+) -> ImageStore:
+    """Open the cache for these files at this size, building or finishing it first if need be.
+
+    If `wanted` has no channels, they and the bit depth follow from the files.
+    """
+    count = len(index.entries)
+    files = index.pictures.identity(index.names(range(count)))
+    key = digest(DECODER_VERSION, PIL.__version__, wanted, files)
+    folder = cache_dir / "images" / key
+    with building(folder, observer):
+        state = _usable_state(folder, index, wanted) or _fresh_state(folder, index, wanted)
+        shape = replace(wanted, channels=state.channels)
+        if not state.whole:
+            _build(folder, state, index, shape, threads, observer)
+        if not wanted.channels:
+            shape = _even_out_depth(folder, state, index, shape, threads, observer)
+        digests = np.fromfile(folder / "records", RECORD)["digest"]
+        unreadable = dict(state.unreadable)
+        pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, set(unreadable), threads)
+        if state.stored:
+            layout = (count, *shape.dimensions)
+            pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=layout))
+        else:
+            observer.notice(f"No room for a cache in {cache_dir}: decoding images on the fly.")
+    return ImageStore(index, pixels, shape, digests, unreadable, key)
+
+
+def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
+    """What an earlier build left, unless it is damaged or its failures may have passed."""
+    try:
+        state = _State(**json.loads((folder / "state.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    shape = replace(wanted, channels=state.channels)
+    if any(stamp(folder / name)[0] < length for name, length in _lengths(state, shape).items()):
+        return None
+    # A missing decoder or a network share's hiccup leaves no trace in the file's stamp.
+    if any(not _decode(index, [row], shape).unreadable for row, _ in state.unreadable):
+        return None
+    return state
+
+
+def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    size, channels = wanted.size, wanted.channels or (1 if _all_grey(index) else 3)
+    needed = len(index.entries) * size * size * channels
+    fits = needed < DISK_SHARE * shutil.disk_usage(folder).free
+    return _State(f"{index.root} at {size} px", channels, stored=fits)
+
+
+def _all_grey(index: Index) -> bool:
+    headers = (index.pictures.header(entry.name) for entry in index.entries)
+    return all(header[1] for header in headers if header)
+
+
+def _lengths(state: _State, shape: Shape) -> dict[str, int]:
+    row_bytes = math.prod(shape.dimensions) if state.stored else 0
+    return {"pixels": state.done * row_bytes, "records": state.done * RECORD.itemsize}
+
+
+def _build(
+    folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
+) -> None:
+    """Append decoded rows, noting often how many are safely on disk."""
+    with (folder / "pixels").open("ab") as pixel_file, (folder / "records").open("ab") as records:
+        files = {"pixels": pixel_file, "records": records}
+        for name, length in _lengths(state, shape).items():
+            files[name].truncate(length)
+
+        def commit() -> float:
+            for file in files.values():
+                file.flush()
+                os.fsync(file.fileno())
+            write_text(folder / "state.json", json.dumps(asdict(state)))
+            return time.monotonic()
+
+        committed = time.monotonic()
+        for pixels, chunk_records, unreadable in _chunks(index, shape, state.done, threads):
+            if state.stored:
+                pixel_file.write(pixels.data)
+            records.write(chunk_records.tobytes())
+            state.unreadable += [(state.done + row, why) for row, why in unreadable.items()]
+            state.done += len(pixels)
+            if time.monotonic() - committed > COMMIT_SECONDS:
+                committed = commit()
+            observer.progress("Decoding", state.done, len(index.entries))
+            observer.check_stop()
+        records.flush()
+        _match_digests_across_formats(folder / "records", index, threads, observer)
+        state.whole = True
+        commit()
+
+
+def _chunks(index: Index, shape: Shape, start: int, threads: int) -> Iterator[Chunk]:
+    rows = range(start, len(index.entries))
+    size = min(index.pictures.chunk, 1 + CHUNK_BYTES // math.prod(shape.dimensions))
+    parts = (rows[at : at + size] for at in range(0, len(rows), size))
+    return map_ahead(lambda part: _decode(index, part, shape), parts, threads)
+
+
+def _decode(index: Index, rows: Iterable[int], shape: Shape) -> Chunk:
+    return index.pictures.decode(index.names(rows), shape)
+
+
+def _even_out_depth(
+    folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
+) -> Shape:
+    """On its own, a dark 16-bit image passes for a bright one of fewer bits. Decode it again."""
+    whites = np.fromfile(folder / "records", RECORD)["white"]
+    shape = replace(shape, white=float(whites.max()))
+    rows = np.flatnonzero((whites > 0) & (whites < shape.white)).tolist()
+    if not rows:
+        return shape
+    records = np.memmap(folder / "records", RECORD, "r+")
+    redone = map_ahead(lambda row: _decode(index, [row], shape), rows, threads)
+    with (folder / "pixels").open("r+b", buffering=0) as file:
+        for done, (row, (pixels, record, _)) in enumerate(zip(rows, redone, strict=True), 1):
+            if state.stored:
+                os.pwrite(file.fileno(), pixels.data, row * pixels.nbytes)
+            records[row] = record[0]
+            observer.progress("Matching bit depths", done, len(rows))
+            observer.check_stop()
+        os.fsync(file.fileno())
+    records.flush()
+    return shape
+
+
+def _match_digests_across_formats(
+    path: Path, index: Index, threads: int, observer: Observer
+) -> None:
+    """Digest in full each reduced JPEG that another file of its area could be a copy of."""
+    records = np.memmap(path, RECORD, "r+")
+    rivals = records["area"][~records["reduced"]]
+    rows = np.flatnonzero(records["reduced"] & np.isin(records["area"], rivals)).tolist()
+    pictures = map(index.pictures.picture, index.names(rows))
+    for row, value in zip(rows, map_ahead(full_digest, pictures, threads), strict=True):
+        records["digest"][row] = value
+        observer.check_stop()
+    records.flush()

@@ -1,0 +1,144 @@
+"""An index and its decoded images, cleaned and split: all that training sees of the data."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from netlib.base.errors import UserError, counted, first_few
+from netlib.base.files import digest
+from netlib.base.observer import Observer
+from netlib.data.index import Index, Skipped
+from netlib.data.split import SPLITS, SplitRule, assign_splits
+from netlib.data.store import ImageStore
+
+MAX_UNREADABLE_SHARE = 0.2
+STATISTICS_PIXELS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    images: ImageStore
+    classes: list[str]
+    labels: np.ndarray  # a position in `classes` for each row of the index; -1 if unused
+    rows: dict[str, np.ndarray]  # of the index, by split
+    skipped: list[Skipped]  # missing, unreadable, or of a class that is absent from train
+    duplicates: list[Skipped]  # dropped to prevent a leak or a contradiction
+
+    @property
+    def index(self) -> Index:
+        return self.images.index
+
+    def fingerprint(self, split: str) -> str:
+        """Of the split's pixels and labels in order, wherever its files lie."""
+        rows = self.rows[split]
+        labelled = np.stack([self.images.digests[rows], self.labels[rows].astype(np.uint64)])
+        return digest(self.classes, xxhash.xxh3_128_hexdigest(labelled.data))
+
+    def roll_call(self, split: str) -> str:
+        """Of the split's names, labels and file sizes: the same at every image size."""
+        entries, size = (
+            (self.index.entries[r] for r in self.rows[split]),
+            self.index.pictures.stored_bytes,
+        )
+        return digest([(entry.name, entry.label, size(entry.name)) for entry in entries])
+
+    def mean_and_deviation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Per channel, from 0 to 1, over an even sample of the training images."""
+        train, shape = self.rows["train"], self.images.shape
+        sample = train[:: 1 + len(train) * shape.size**2 // STATISTICS_PIXELS]
+        pixels, levels = self.images.pixels[sample], np.arange(256) / 255
+        means, deviations = [], []
+        for channel in range(shape.channels):
+            counts = np.bincount(pixels[..., channel].ravel(), minlength=256)
+            means.append(round(float(np.average(levels, weights=counts)), 4))
+            variance = np.average((levels - means[-1]) ** 2, weights=counts)
+            deviations.append(max(0.01, round(float(variance**0.5), 4)))
+        return tuple(means), tuple(deviations)
+
+
+def readable_rows(images: ImageStore, observer: Observer) -> tuple[list[int], list[Skipped]]:
+    """The rows that decoded, and the files left out. Refuses data that is mostly broken."""
+    index = images.index
+    skipped = [
+        *(Skipped(entry.name, "no such file") for entry in index.missing),
+        *(Skipped(index.path(r), why) for r, why in images.unreadable.items()),
+    ]
+    total = len(index.entries) + len(index.missing)
+    summary = f"{len(skipped)} of {total} files are missing or unreadable: {_examples(skipped)}"
+    if len(skipped) > MAX_UNREADABLE_SHARE * total:
+        raise UserError(f"{summary}. The limit is {MAX_UNREADABLE_SHARE:.0%}.")
+    if skipped:
+        observer.notice(f"{summary}. They are left out.")
+    return [row for row in range(len(index.entries)) if row not in images.unreadable], skipped
+
+
+def label_rows(
+    index: Index, rows: Sequence[int], classes: Sequence[str], observer: Observer
+) -> tuple[np.ndarray, list[Skipped]]:
+    """Match labels to `classes` by name. A row of any other class gets -1 and is reported."""
+    positions = {name: position for position, name in enumerate(classes)}
+    labels = np.full(len(index.entries), -1)
+    labels[rows] = [positions.get(index.entries[row].label, -1) for row in rows]
+    strangers = [(row, index.entries[row].label) for row in np.array(rows)[labels[rows] < 0]]
+    if strangers:
+        names = first_few(sorted({label for _, label in strangers}))
+        observer.notice(
+            f"Left out {counted(len(strangers), 'image')} of classes absent from train: {names}"
+        )
+    reason = "class {} is absent from train"
+    return labels, [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
+
+
+def split_dataset(images: ImageStore, rule: SplitRule, observer: Observer) -> Dataset:
+    index = images.index
+    rows, skipped = readable_rows(images, observer)
+    entries = [index.entries[row] for row in rows]
+    splits, dropped = assign_splits(entries, images.digests[rows].tolist(), rule)
+    duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
+    if duplicates:
+        observer.notice(
+            f"Dropped {counted(len(duplicates), 'image')} to avoid leaks: {_examples(duplicates)}"
+        )
+    split_of = {row: splits[at] for at, row in enumerate(rows) if at not in dropped}
+
+    trained = {index.entries[row].label for row, split in split_of.items() if split == "train"}
+    classes = sorted(trained, key=_natural)
+    if len(classes) < 2:
+        found = f"only {classes[0]}" if classes else "none"
+        raise UserError(f"Training needs two classes or more, and {index.root} has {found}.")
+    if alike := _look_alikes(classes):
+        observer.notice(f"Treated as different classes, though spelt alike: {first_few(alike)}")
+    labels, strangers = label_rows(index, list(split_of), classes, observer)
+    used, names = np.array(list(split_of)), np.array(list(split_of.values()))
+    by_split = {split: used[(names == split) & (labels[used] >= 0)] for split in SPLITS}
+    for split, members in by_split.items():
+        if not len(members):
+            raise UserError(
+                f"No image is left for the {split} split. It needs a class that is also in train; "
+                "carving it needs a class with three different images, or three groups."
+            )
+    tested = set(labels[by_split["test"]].tolist())
+    if untested := [name for at, name in enumerate(classes) if at not in tested]:
+        observer.notice(f"The test split has no image of: {first_few(untested)}")
+    return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates)
+
+
+def _look_alikes(classes: Sequence[str]) -> list[str]:
+    """Such as cat and Cat, or 1 and 1.0. They are not merged: a and A may be two letters."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[re.sub(r"[\s_]+|\.0+$", "", name.casefold())].append(name)
+    return [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]
+
+
+def _natural(name: str) -> tuple[list[str], str]:
+    """Sorts obj2 before obj10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+
+
+def _examples(files: Sequence[Skipped]) -> str:
+    return first_few([f"{path} ({reason})" for path, reason in files])

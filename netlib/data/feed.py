@@ -1,0 +1,78 @@
+"""Stored rows on the device, from resident, memory-mapped or on-the-fly storage."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from netlib.base.parallel import map_ahead
+from netlib.data.store import OnTheFly
+
+RESIDENT_SHARE = 0.3  # of free GPU memory that the data may take
+MAPPED_SHARE = 0.5  # of free host memory, past which reads are likely to wait for the disk
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def as_input(stored: Tensor) -> Tensor:
+    """uint8 N x H x W x C becomes float N x C x H x W, from 0 to 1. Features pass unchanged."""
+    if stored.dtype != torch.uint8:
+        return stored
+    return stored.permute(0, 3, 1, 2).float().div_(255)
+
+
+class Feed:
+    """Stored images or features, read by row onto the device."""
+
+    def __init__(
+        self,
+        stored: np.ndarray | OnTheFly,
+        device: torch.device,
+        resident: bool | None = None,
+        size: int = 0,
+    ) -> None:
+        """Images are brought to `size`, if one is given and they are stored at another."""
+        self.device, self._stored, self._size = device, stored, size
+        self._on_device: Tensor | None = None
+        self.prefetched = True
+        if isinstance(stored, OnTheFly):
+            return
+        if resident is None and device.type == "cuda":
+            resident = stored.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        if resident:
+            with warnings.catch_warnings(action="ignore"):  # read-only, and we only read
+                self._on_device = torch.from_numpy(stored).to(device)
+        in_memory = stored.nbytes < MAPPED_SHARE * psutil.virtual_memory().available
+        self.prefetched = not resident and not (device.type == "cpu" and in_memory)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        if self._on_device is not None:
+            stored = self._on_device[to_device(rows, self.device)]
+        else:
+            stored = to_device(self._stored[rows], self.device)
+        inputs = as_input(stored)
+        if stored.dtype == torch.uint8 and self._size not in (0, inputs.shape[-1]):
+            return functional.interpolate(inputs, self._size, mode="bilinear", antialias=True)
+        return inputs
+
+    def ahead(self, make: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Map `make` over `items`, on a thread where reading would hold up the device."""
+        return map_ahead(make, items, threads=1) if self.prefetched else map(make, items)
+
+    def in_order(self, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
+        """Unaugmented batches that hold each row once."""
+        starts = range(0, len(rows), batch_size)
+        return self.ahead(self.read, (rows[at : at + batch_size] for at in starts))

@@ -1,0 +1,103 @@
+"""Where an index's pictures lie. The image store reads every source through `Pictures`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import xxhash
+from PIL import Image
+
+from netlib.base.files import digest, stamp
+from netlib.data.decode import RECORD, Chunk, Picture, Shape, decode_all, peek, resized
+
+
+class Pictures(Protocol):
+    """Each method takes the names of index entries."""
+
+    @property
+    def chunk(self) -> int:
+        """How many are worth decoding in one go."""
+
+    def address(self, name: str) -> str:
+        """What the user knows the picture by."""
+
+    def picture(self, name: str) -> Picture: ...
+
+    def stored_bytes(self, name: str) -> int: ...
+
+    def header(self, name: str) -> tuple[int, bool] | None:
+        """The shorter side and whether it is grey, without decoding. None if unreadable."""
+
+    def identity(self, names: Sequence[str]) -> str:
+        """Changes whenever one of the pictures does."""
+
+    def decode(self, names: Sequence[str], shape: Shape) -> Chunk: ...
+
+
+@dataclass(frozen=True)
+class Files:
+    root: Path
+    chunk = 32
+
+    def address(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    picture = address
+
+    def stored_bytes(self, name: str) -> int:
+        return stamp(self.address(name))[0]
+
+    def header(self, name: str) -> tuple[int, bool] | None:
+        return peek(self.address(name))
+
+    def identity(self, names: Sequence[str]) -> str:
+        running = xxhash.xxh3_128()
+        for path in map(self.address, names):
+            running.update(ascii((path, stamp(path))).encode())
+        return running.hexdigest()
+
+    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
+        return decode_all([*map(self.address, names)], shape)
+
+
+class GreyArray:
+    """Square grey images that come as one array."""
+
+    chunk = 4096
+
+    def __init__(
+        self, load: Callable[[], np.ndarray], names: Sequence[str], side: int, version: object
+    ) -> None:
+        """`load` gives uint8 N x side x side in the order of `names`. `version` changes with it."""
+        self._load, self._names, self._side, self._version = load, names, side, version
+
+    @cached_property
+    def _by_name(self) -> dict[str, np.ndarray]:
+        return dict(zip(self._names, self._load(), strict=True))
+
+    def address(self, name: str) -> str:
+        return name
+
+    def picture(self, name: str) -> np.ndarray:
+        return self._by_name[name]
+
+    def stored_bytes(self, name: str) -> int:
+        return 0
+
+    def header(self, name: str) -> tuple[int, bool]:
+        return self._side, True
+
+    def identity(self, names: Sequence[str]) -> str:
+        return digest(self._version, "\n".join(names))
+
+    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
+        images = [*map(self.picture, names)]
+        records = np.zeros(len(images), RECORD)
+        records["digest"] = [xxhash.xxh3_64_intdigest(image.data) for image in images]
+        if (self._side, self._side, 1) != shape.dimensions:
+            images = [resized(Image.fromarray(image), shape) for image in images]
+        return Chunk(np.stack(images).reshape(-1, *shape.dimensions), records, {})

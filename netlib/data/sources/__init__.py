@@ -1,0 +1,1 @@
+"""Each way that labelled images arrive, read into one kind of index."""

@@ -1,0 +1,48 @@
+"""The image store: each row's picture, name and identity, whatever holds them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xxhash
+
+from netlib.base.errors import UserError
+from netlib.base.files import digest
+from netlib.base.parallel import map_ahead
+from netlib.data.decode import Shape
+from netlib.data.index import Index
+
+
+class OnTheFly:
+    """Stands in for the array of pixels when the disk has no room for it."""
+
+    def __init__(self, index: Index, shape: Shape, unreadable: set[int], threads: int) -> None:
+        self._index, self._shape, self._unreadable = index, shape, unreadable
+        self._threads = threads
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate(list(map_ahead(self._decode, rows.tolist(), self._threads)))
+
+    def _decode(self, row: int) -> np.ndarray:
+        if row in self._unreadable:
+            return np.zeros((1, *self._shape.dimensions), np.uint8)
+        pixels, _, unreadable = self._index.pictures.decode(self._index.names([row]), self._shape)
+        if unreadable:
+            raise UserError(f"{self._index.path(row)} changed during the run: {unreadable[0]}")
+        return pixels
+
+
+@dataclass(frozen=True)
+class ImageStore:
+    index: Index  # names each row
+    pixels: np.ndarray | OnTheFly  # uint8, by row; black where unreadable
+    shape: Shape  # as stored, which need not be the size that a model sees
+    digests: np.ndarray  # equal for images with the same pixels
+    unreadable: dict[int, str]
+    key: str  # of the files and the decoder
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes with any row's pixels, also when a file that looks the same becomes readable."""
+        content = xxhash.xxh3_128_hexdigest(self.digests.tobytes())
+        return digest(self.key, self.shape, content, sorted(self.unreadable))

@@ -1,0 +1,50 @@
+"""A trained model's scores on labelled images, with classes matched by name."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from netlib.base.errors import UserError, first_few
+from netlib.base.observer import Observer
+from netlib.data.cache import cached_images
+from netlib.data.dataset import label_rows, readable_rows
+from netlib.data.feed import Feed
+from netlib.data.index import Index
+from netlib.inference.trained import scorer_for, shape_of
+from netlib.models.classifier import Classifier
+from netlib.tasks import TASKS
+from netlib.tasks.task import Task
+
+
+def evaluate(
+    model: Classifier, index: Index, cache_dir: Path, observer: Observer
+) -> tuple[Task, dict[str, Any]]:
+    classes = list(model.spec.classes)
+    if split := next((split for split in ("test", "val") if split in index.splits), None):
+        observer.notice(f"Scoring the data's {split} split only.")
+        index = index.only_split(split)
+    if not index.entries:
+        raise UserError(
+            f"Every {split} file is missing: {first_few([e.name for e in index.missing])}."
+        )
+    if not (names := {entry.label for entry in index.entries}) & set(classes):
+        raise UserError(
+            f"The data's classes ({first_few(sorted(names))}) are not the model's "
+            f"({first_few(classes)})."
+        )
+
+    images = cached_images(
+        index, shape_of(model.spec), cache_dir, torch.get_num_threads(), observer
+    )
+    readable, skipped = readable_rows(images, observer)
+    labels, strangers = label_rows(index, readable, classes, observer)
+    rows = np.flatnonzero(labels >= 0)
+    if not len(rows):
+        raise UserError("No readable image belongs to one of the model's classes.")
+    scorer, task = scorer_for(model, observer), TASKS[model.spec.task](classes, labels[rows])
+    logits = scorer.logits(Feed(images.pixels, scorer.device, resident=False), rows, "Scoring")
+    reasons = dict([*skipped, *strangers])
+    scores = task.scores(logits, labels[rows]) | task.class_scores(logits, labels[rows])
+    return task, scores | {"classes": classes, "reasons": reasons, "skipped_files": list(reasons)}

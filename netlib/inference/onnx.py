@@ -1,0 +1,49 @@
+"""The scorer's module as one ONNX file."""
+
+import contextlib
+import io
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from netlib.base.errors import UserError
+from netlib.base.files import atomic
+from netlib.inference.scorer import Calibrated
+from netlib.models.classifier import Classifier
+from netlib.models.saved import metadata_of
+
+
+def write_onnx(model: Classifier, path: Path) -> None:
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise UserError("ONNX export needs an extra: pip install '.[onnx]'")
+    spec, plain = model.spec, model.folded(torch.float32)
+    if plain.channels_last:
+        plain.to(memory_format=torch.contiguous_format)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        # On a failure, the exporter prints the graph as far as it got.
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                Calibrated(plain, spec.temperature).eval(),
+                (torch.zeros(2, spec.channels, spec.image_size, spec.image_size),),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise UserError(f"{spec.name} cannot be written as ONNX: {cause}") from None
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    described = metadata_of(spec)
+    program.model.metadata_props.update(
+        {key: described[key] for key in ("format_version", "classes", "preprocessing")}
+    )
+    with atomic(path) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())

@@ -1,0 +1,64 @@
+"""Using a trained model on new images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from netlib.base.errors import UserError
+from netlib.base.parallel import map_ahead
+from netlib.data.decode import Chunk, Picture, decode_all
+from netlib.data.feed import Feed
+from netlib.inference.inputs import pictures_in
+from netlib.inference.trained import PathLike, open_model, scorer_for, shape_of
+from netlib.models.own import NetworkFunction
+from netlib.tasks import TASKS
+
+LARGEST_BATCH = 64  # so that decoding soon runs ahead of the model
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str  # empty for an image that was passed in memory
+    label: str  # empty when the image is unreadable
+    confidence: float
+    top: tuple[tuple[str, float], ...] = ()  # the likeliest labels, best first
+    error: str = ""  # why the image is unreadable
+
+
+class Predictor:
+    def __init__(self, run: PathLike, model: str | NetworkFunction | None = None) -> None:
+        """`run` is a run folder or a model file. Your own network needs its function as `model`."""
+        opened = open_model(run, model)
+        self.classes = list(opened.spec.classes)
+        self._task = TASKS[opened.spec.task](self.classes)
+        self._shape, self._scorer = shape_of(opened.spec), scorer_for(opened)
+
+    def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:
+        """One prediction for each path, bytes, Pillow image, array, or image in a folder."""
+        return list(self.stream(images, top_k))
+
+    def stream(self, images: Any, top_k: int = 1) -> Iterator[Prediction]:
+        """`predict`, a batch at a time, in bounded memory."""
+        if top_k < 1:
+            raise UserError("--top-k takes a whole number of 1 or more.")
+        pictures, size = pictures_in(images), min(self._scorer.batch_size, LARGEST_BATCH)
+        batches = iter(lambda: list(islice(pictures, size)), [])
+        for paths, chunk in map_ahead(self._decoded, batches, torch.get_num_threads()):
+            feed = Feed(chunk.pixels, self._scorer.device, resident=False)
+            logits = self._scorer.logits(feed, np.arange(len(paths)))
+            best = self._task.probabilities(logits).topk(min(top_k, len(self.classes)))
+            answers = zip(paths, best.indices.tolist(), best.values.tolist(), strict=True)
+            for row, (path, places, chances) in enumerate(answers):
+                if row in chunk.unreadable:
+                    yield Prediction(path, "", 0.0, error=chunk.unreadable[row])
+                else:
+                    top = tuple(zip((self.classes[at] for at in places), chances, strict=True))
+                    yield Prediction(path, *top[0], top)
+
+    def _decoded(self, batch: list[Picture]) -> tuple[list[str], Chunk]:
+        paths = [picture if isinstance(picture, str) else "" for picture in batch]
+        return paths, decode_all(batch, self._shape)

@@ -1,0 +1,85 @@
+"""The one path from images to logits: validation, test, features, predict, evaluate and export."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from netlib.base.errors import UserError
+from netlib.data.feed import Feed
+from netlib.data.order import share
+from netlib.models.classifier import Classifier
+from netlib.runtime.hardware import DTYPES, autocast, inference_batch
+from netlib.runtime.team import Team
+
+BATCHES_PER_ROUND = 16
+
+
+class NotFinite(UserError):
+    """A network gave an output that is infinite or not a number."""
+
+
+class Calibrated(nn.Module):
+    """All that lies between a batch and its logits, as one module that can be exported."""
+
+    def __init__(self, network: nn.Module, temperature: float) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.network(inputs).float()
+        return logits / self.temperature
+
+
+class Scorer:
+    def __init__(
+        self,
+        network: nn.Module,
+        team: Team,
+        precision: str,
+        image_size: int,
+        temperature: float = 1.0,
+    ) -> None:
+        """`network` is never the DDP wrapper, which would hang on a process with no rows."""
+        self.module = Calibrated(network, temperature)
+        self.batch_size = inference_batch(team.device, image_size)
+        self.device, self._team, self._precision = team.device, team, precision
+
+    @classmethod
+    def of(cls, model: Classifier, team: Team, precision: str) -> Self:
+        """For a model whose training is over."""
+        fastest = model.for_inference(DTYPES[precision], team.device)
+        return cls(fastest, team, precision, model.spec.image_size, model.spec.temperature)
+
+    def logits(self, feed: Feed, rows: np.ndarray, task: str = "") -> Tensor:
+        """In the order of `rows`, on the host of every process. `task` names a progress bar."""
+        return torch.cat([*self.rounds(feed, rows, task)])
+
+    def rounds(self, feed: Feed, rows: np.ndarray, task: str = "") -> Iterator[Tensor]:
+        """`logits`, a few batches at a time, so that a process that hangs is soon missed.
+
+        The processes share the rows, and each row is scored exactly once.
+        """
+        team = self._team
+        stride = BATCHES_PER_ROUND * self.batch_size * team.world_size
+        self.module.eval()
+        for first in range(0, len(rows), stride):
+            part = rows[first : first + stride]
+            own, outputs = share(len(part), team.rank, team.world_size), []
+            with team.together(), torch.no_grad(), autocast(team.device, self._precision):
+                for inputs in feed.in_order(part[own.start : own.stop], self.batch_size):
+                    team.observer.check_stop()
+                    outputs.append(self.module(inputs))
+                    if task:
+                        done = first + team.world_size * sum(map(len, outputs))
+                        team.observer.progress(task, min(done, len(rows)), len(rows))
+            gathered = team.gather([torch.cat(outputs).cpu().numpy()] if outputs else [])
+            whole = np.concatenate([array for arrays in gathered for array in arrays])
+            if not np.isfinite(whole).all():
+                advice = "or they overflow in fp16" if self._precision == "fp16" else "or too large"
+                raise NotFinite(
+                    f"The model's outputs are not finite: its weights are damaged, {advice}."
+                )
+            yield torch.from_numpy(whole)

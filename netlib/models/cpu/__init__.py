@@ -1,0 +1,1 @@
+"""Layers that equal torch's within rounding and are faster on a CPU."""

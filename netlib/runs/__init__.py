@@ -1,0 +1,1 @@
+"""One run from options to result: its folder, its history and W&B."""

@@ -1,0 +1,43 @@
+"""What a run tells the terminal when it starts and finishes."""
+
+from dataclasses import asdict
+from typing import Any
+
+from netlib.base.errors import counted
+from netlib.base.run_files import REPORT
+from netlib.config.recipes import augmentation_of
+from netlib.runs.opening import Run
+from netlib.runtime.job import Job
+
+
+def opening(run: Run, job: Job) -> list[str]:
+    settings, dataset = run.setup.settings, run.setup.dataset
+    counts = ", ".join(f"{len(rows):,} {split}" for split, rows in dataset.rows.items())
+    colour = "grey" if dataset.images.shape.channels == 1 else "colour"
+    start = run.setup.start.description
+    start += ", backbone frozen" * settings.freeze
+    if "model" not in run.identity.given:
+        start += "; picked for this data and device, --model overrides it"
+    changes = [name for name, amount in asdict(augmentation_of(settings)).items() if amount]
+    balance = f", classes balanced by {settings.balance}" * (settings.balance != "none")
+    lines = [
+        f"Device  {job.describe()}, {settings.precision}",
+        f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
+        f"{settings.image_size} px {colour}",
+        f"Model   {settings.model} ({run.model.parameter_count:,} parameters), {start}",
+        f"Recipe  {settings.recipe}: {counted(settings.epochs, 'epoch')}, "
+        f"batch {settings.batch_size}, {settings.optimizer} at {settings.lr:g}, "
+        f"{settings.schedule}{balance}; augmentation: {', '.join(changes) or 'none'}",
+    ]
+    return lines[:-1] if settings.overfit else lines  # overfitting sets the recipe aside
+
+
+def closing(run: Run, result: dict[str, Any]) -> list[str]:
+    report = f" (see {REPORT})" if (run.folder / REPORT).exists() else ""
+    step = result["diverged_at_step"]
+    diverged = f"; the run diverged at step {step}" if step else ""
+    return [
+        f"Best weights  epoch {result['best_epoch']}, val {result['val_accuracy']:.2%}{diverged}",
+        f"Test accuracy {run.setup.task.headline(result, 'test_')}",
+        f"Run folder    {run.folder}{report}",
+    ]

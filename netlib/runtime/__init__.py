@@ -1,0 +1,1 @@
+"""Processes, launcher, signals, hardware and terminal."""

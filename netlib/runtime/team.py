@@ -1,0 +1,76 @@
+"""The processes that share one piece of work, and how they agree: to stop, to save, to fail."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from netlib.base.errors import INPUT_ERRORS, UserError, one_line
+from netlib.base.observer import SILENT, Observer
+from netlib.runtime.stopping import Stopped
+
+Value = TypeVar("Value")
+
+
+@dataclass
+class Team:
+    """With only a device, one process on its own."""
+
+    device: torch.device
+    observer: Observer = SILENT
+    rank: int = 0
+    world_size: int = 1
+    is_node_main: bool = True
+    # Groups on the host, so that agreeing never waits for a GPU. They differ in their time limit.
+    prompt: Any = None
+    patient: Any = None
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def largest(self, *numbers: int) -> list[int]:
+        """The largest value that any process has for each number."""
+        if self.world_size == 1:
+            return list(numbers)
+        shared = torch.tensor(numbers)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, self.prompt)
+        return shared.tolist()
+
+    def gather(self, value: Value, slow: bool = False) -> list[Value]:
+        if self.world_size == 1:
+            return [value]
+        values: list[Any] = [None] * self.world_size
+        dist.all_gather_object(values, value, self.patient if slow else self.prompt)
+        return values
+
+    def from_main(self, value: Value) -> Value:
+        values = [value]
+        if self.world_size > 1:
+            dist.broadcast_object_list(values, 0, self.prompt, torch.device("cpu"))
+        return values[0]
+
+    @contextlib.contextmanager
+    def together(self, slow: bool = False) -> Iterator[None]:
+        """Wait for all at the end of the block. What stops one process in it stops them all.
+
+        Unless the block is `slow`, a process that falls far behind in it counts as lost.
+        """
+        failure: Exception | None = None
+        try:
+            yield
+        except (Stopped, *INPUT_ERRORS) as error:
+            failure = error
+        # Others get the bare message; this process keeps the error as it was raised.
+        shared = UserError(one_line(failure)) if isinstance(failure, INPUT_ERRORS) else failure
+        if first := next(filter(None, self.gather(shared, slow)), None):
+            raise (
+                failure if isinstance(failure, UserError) and first.args == failure.args else first
+            )
+
+
+def is_lost_peer(error: BaseException) -> bool:
+    return isinstance(error, dist.DistError) or "/gloo/" in str(error)

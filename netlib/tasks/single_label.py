@@ -1,0 +1,115 @@
+"""One class for each image. A target is the class's position."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from netlib.tasks.intervals import wilson_interval
+from netlib.tasks.task import Task
+
+MAX_CONFUSION_CLASSES = 1000
+CALIBRATION_ROWS = 5000
+
+
+class SingleLabel(Task):
+    name = "single-label"
+    logged = ("loss", "accuracy", "balanced_accuracy")
+
+    def count(self, targets: np.ndarray) -> np.ndarray:
+        return np.bincount(targets, minlength=len(self.classes))
+
+    def chances(self, targets: np.ndarray) -> np.ndarray:
+        return self.rarity[targets]
+
+    def loss(
+        self,
+        logits: Tensor,
+        targets: Tensor,
+        shares: Tensor,
+        class_weights: Tensor,
+        smoothing: float,
+    ) -> tuple[Tensor, Tensor]:
+        surprise = -functional.log_softmax(logits, 1)
+        losses = torch.lerp(surprise.gather(1, targets), surprise.mean(1, True), smoothing)
+        right = logits.detach().argmax(1, True) == targets
+        return (losses * shares * class_weights[targets]).sum(), (right * shares).sum()
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def answers(self, logits: Tensor) -> tuple[list[str], list[float]]:
+        confidence, predicted = self.probabilities(logits).max(1)
+        return [self.classes[at] for at in predicted.tolist()], confidence.tolist()
+
+    def scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+        wanted, right = torch.from_numpy(targets), logits.argmax(1).numpy() == targets
+        support = np.bincount(targets)
+        recalls = np.bincount(targets, right)[support > 0] / support[support > 0]
+        scores = {
+            "accuracy": float(right.mean()),
+            "count": len(targets),
+            "correct": int(right.sum()),
+            "interval": wilson_interval(int(right.sum()), len(targets)),
+            "balanced_accuracy": float(recalls.mean()),
+            # In fp64, where the loss of finite logits cannot overflow.
+            "loss": functional.cross_entropy(logits.double(), wanted).item(),
+        }
+        if logits.shape[1] > 5:
+            among_five = (logits.topk(5).indices == wanted[:, None]).any(1)
+            scores["top5_accuracy"] = among_five.double().mean().item()
+        return scores
+
+    def class_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+        """Precision, recall and F1 per class (0 where undefined), and the confusion matrix."""
+        predicted, size = logits.argmax(1).numpy(), len(self.classes)
+        hits, support, claimed = (
+            self.count(values).tolist()
+            for values in (targets[predicted == targets], targets, predicted)
+        )
+        per_class = [
+            {
+                "class": name,
+                "precision": hit / max(1, claims),
+                "recall": hit / max(1, count),
+                "f1": 2 * hit / max(1, claims + count),
+                "count": count,
+            }
+            for name, hit, claims, count in zip(self.classes, hits, claimed, support, strict=True)
+        ]
+        if size > MAX_CONFUSION_CLASSES:
+            return {"per_class": per_class, "confusion": None}
+        confusion = np.bincount(targets * size + predicted, minlength=size**2).reshape(size, size)
+        return {"per_class": per_class, "confusion": confusion.tolist()}
+
+    def merit(self, scores: Mapping[str, Any]) -> float:
+        return float(scores["balanced_accuracy" if self.skewed else "accuracy"])
+
+    def temperature(self, logits: Tensor, targets: np.ndarray) -> float:
+        stride = 1 + len(targets) // CALIBRATION_ROWS
+        logits, right = logits[::stride], torch.from_numpy(targets[::stride])
+        # Platt's correction: n right answers support a confidence of (n + 1) / (n + 2), not 1.
+        wanted = torch.full_like(logits, 1 / (len(right) + 2) / (logits.shape[1] - 1))
+        wanted.scatter_(1, right[:, None], (len(right) + 1) / (len(right) + 2))
+        low, high = 0.01, 100.0
+        for _ in range(16):  # the loss is convex in 1 / temperature: bisect on its slope
+            middle = math.sqrt(low * high)
+            overconfident = (((logits / middle).softmax(1) - wanted) * logits).sum() > 0
+            low, high = (middle, high) if overconfident else (low, middle)
+        return round(math.sqrt(low * high), 4)
+
+    def brief(self, scores: Mapping[str, Any]) -> str:
+        balanced = f"  balanced {scores['balanced_accuracy']:.2%}" * self.skewed
+        return f"{scores['accuracy']:.2%}{balanced}"
+
+    def headline(self, scores: Mapping[str, Any], prefix: str = "") -> str:
+        accuracy, correct, count, (low, high), balanced = (
+            scores[prefix + key]
+            for key in ("accuracy", "correct", "count", "interval", "balanced_accuracy")
+        )
+        line = f"{accuracy:.2%} ({correct} of {count}; 95% interval {low:.1%} to {high:.1%})"
+        return f"{line}, balanced {balanced:.2%}" if self.skewed else line

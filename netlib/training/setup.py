@@ -1,0 +1,139 @@
+"""All that is settled before the first step: settings, data, task and a way to make the model."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+from netlib.base.errors import UserError
+from netlib.base.parallel import interruptibly
+from netlib.config.recipes import Device, resolve
+from netlib.config.settings import Given, Settings, cache_folder, data_folder
+from netlib.data.cache import cached_images
+from netlib.data.dataset import Dataset, split_dataset
+from netlib.data.decode import Shape
+from netlib.data.index import Index
+from netlib.data.outline import outline_of
+from netlib.data.sources.named import with_arc_split
+from netlib.data.sources.recognise import index_of
+from netlib.data.sources.table import Columns
+from netlib.data.split import SplitRule
+from netlib.models.classifier import Classifier
+from netlib.models.hub import find_weights
+from netlib.models.own import NetworkFunction
+from netlib.models.registry import architecture
+from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Normalisation, Spec
+from netlib.models.start import OwnNetwork, Pretrained, Start
+from netlib.runtime.hardware import native_precision
+from netlib.runtime.job import Job
+from netlib.tasks import task_for
+from netlib.tasks.task import Task
+from netlib.training.memory import refuse_too_large
+
+
+@dataclass(frozen=True)
+class Setup:
+    """It holds no folder and no lock, so anything that needs the data and a model can make one."""
+
+    settings: Settings
+    dataset: Dataset
+    task: Task
+    start: Start
+    spec: Spec
+
+    @classmethod
+    def of(
+        cls, index: Index, settings: Settings, function: NetworkFunction | None, job: Job
+    ) -> Self:
+        """Decode and split. `function` makes the user's own network."""
+        start = _start(settings, function, job)
+        refuse_too_large(settings, function, index, job)
+        dataset = _dataset(index, settings, job)
+        task = task_for(dataset.classes, dataset.labels[dataset.rows["train"]])
+        return cls(settings, dataset, task, start, _spec(settings, dataset, task, start))
+
+    def with_settings(self, **changes: object) -> Self:
+        """For those that leave the images and the network as they are."""
+        return replace(self, settings=replace(self.settings, **changes))  # type: ignore[arg-type]
+
+    def new_model(self) -> Classifier:
+        """The same one each time, and in every process."""
+        settings = self.settings
+        torch.default_generator.manual_seed(settings.seed)
+        model = self.start.build(self.spec)
+        if settings.freeze:
+            model.freeze(settings.train_dense)
+        learns_statistics = (
+            m.training and "BatchNorm" in type(m).__name__ for m in model.modules()
+        )
+        if settings.batch_size == 1 and any(learns_statistics):
+            raise UserError(f"{settings.model} has batch norm, which needs --batch-size 2 or more.")
+        return model
+
+
+def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
+    """What can be known without decoding an image."""
+    with job.together(slow=True):
+        folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
+        index = index_of(given["data"], *folders, Columns.from_options(given), job.observer)
+        device = Device(job.device.type == "cuda", native_precision(job.device))
+        settings = resolve(given, outline_of(index), device)
+    # Nodes may differ in hardware and in their cache folder; the main one picks the recipe.
+    own_paths = {name: getattr(settings, name) for name in ("data", "data_dir", "cache_dir")}
+    return index, replace(job.from_main(settings), **own_paths)
+
+
+def _start(settings: Settings, function: NetworkFunction | None, job: Job) -> Start:
+    if function is not None:
+        return OwnNetwork(function)
+    if not settings.pretrained:
+        return Start()
+    source = settings.weights or architecture(settings.model).hub
+    if not source:
+        raise UserError(
+            f"The Hub has no ImageNet weights for {settings.model}. Pass --weights FILE."
+        )
+    return Pretrained(
+        interruptibly(lambda: find_weights(source), job.watch.check), settings.weights
+    )
+
+
+def _dataset(index: Index, settings: Settings, job: Job) -> Dataset:
+    if settings.split == "arc":
+        index = with_arc_split(index, settings.seed)
+    cache = cache_folder(settings.cache_dir)
+    threads = job.threads * job.processes_on_node  # one process decodes while the others wait
+    shape = Shape(settings.image_size, fit=settings.fit)
+    images = cached_images(index, shape, cache, threads, job.observer)
+    shares = settings.val_fraction, settings.test_fraction
+    return split_dataset(
+        images, SplitRule(settings.seed, *shares, settings.fold_numbers()), job.observer
+    )
+
+
+def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spec:
+    shape = dataset.images.shape
+    mean, std = _normalisation(settings, dataset, start)
+    if len(mean) > shape.channels and not settings.pretrained:
+        mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
+    return Spec(
+        name=settings.model,
+        task=task.name,
+        classes=tuple(dataset.classes),
+        image_size=settings.image_size,
+        channels=shape.channels,
+        fit=settings.fit,
+        mean=mean,
+        std=std,
+        pretrained=settings.pretrained,
+        precision=settings.precision,
+        white=shape.white,
+    )
+
+
+def _normalisation(settings: Settings, dataset: Dataset, start: Start) -> Normalisation:
+    if settings.normalize == "half":
+        return (0.5,), (0.5,)
+    if settings.normalize == "imagenet":
+        return IMAGENET_MEAN, IMAGENET_STD
+    return start.normalisation(settings.model) or dataset.mean_and_deviation()
