@@ -72,3 +72,25 @@ def resnet18_weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
     save_file(network.state_dict(), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run whose names try to be more than text."""
+    from tests.support import NAMES, fit, write_images
+
+    root = tmp_path_factory.mktemp("trained")
+    for tint, name in enumerate(NAMES):
+        write_images(root / "photos", [f"{name}/<i>{number}\x1b.png" for number in range(20)], tint)
+    options = [
+        "--data",
+        root / "photos",
+        "--model",
+        "fastnet",
+        "--epochs",
+        8,
+        "--test-fraction",
+        0.3,
+    ]
+    fit(root / "$run$ <猫>", *options)
+    return root / "$run$ <猫>"

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,19 +13,21 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-import train
-from data.cache import cached_images
-from data.dataset import split_dataset
-from data.decode import Shape
-from data.observer import Observer
-from data.sources import index_of
-from data.split import SplitRule
-from data.table import Columns
+from netlib.base.observer import Observer
 from netlib.commands.main import dispatch
+from netlib.data.cache import cached_images
+from netlib.data.dataset import split_dataset
+from netlib.data.decode import Shape
+from netlib.data.sources.recognise import index_of
+from netlib.data.sources.table import Columns
+from netlib.data.split import SplitRule
+from netlib.train import command
+from netlib.training.learner import Learner
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -35,6 +38,7 @@ QUICK = ["--model", "lenet-bn", "--data", "digits", "--epochs", "2", "--no-repor
 # Dropout, batch norm and augmentation: all that a resume could get wrong.
 NOISY = "--model cnn4 --data digits --image-size 16 --epochs 3 --batch-size 128".split()
 NOISY += "--optimizer adamw --rotate 10 --mixup 0.2 --ema 0.9 --log-every 4 --no-report".split()
+NAMES = ["$a$", "<b>x", "=1+1", "猫"]  # the first and the last look alike, so there are mistakes
 
 
 def noise(seed, size=(16, 16), tint=0):
@@ -68,13 +72,27 @@ def dataset_at(path, notices=None, size=8):
     observer = Observer(notices.append) if notices is not None else Observer()
     index = index_at(path, notices)
     images = cached_images(index, Shape(size), Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer)
-    return split_dataset(index, images, SplitRule(0, 0.1, 0.1), observer)
+    return split_dataset(images, SplitRule(0, 0.1, 0.1), observer)
 
 
 def fit(out, *options):
     """Train in this process. Returns result.json."""
-    assert train.train([*map(str, options), "--out", str(out)]) == 0
+    assert command([*map(str, options), "--out", str(out)]) == 0
     return result_of(out)
+
+
+def stop_after(step, out, *options, using=signal.SIGTERM):
+    """Train in this process, which gets a real signal during the given step."""
+    take_step = Learner.step
+
+    def signalled(learner, batch, number, rate):
+        take_step(learner, batch, number, rate)
+        if number + 1 == step:
+            os.kill(os.getpid(), using)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Learner, "step", signalled)
+        assert command([*map(str, options), "--out", str(out)]) == 128 + using
 
 
 def netlib(*words):

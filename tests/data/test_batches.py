@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as reference
 
-from data import augment
-from data.augment import Augmentation
-from data.batches import Source, TrainingBatches
-from data.order import Order
+from netlib.data import augment
+from netlib.data.augment import Augmentation
+from netlib.data.batches import TrainingBatches
+from netlib.data.feed import Feed
+from netlib.data.order import Order
 
 IMAGES = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 EVERYTHING = Augmentation(0.5, 0.5, 30, 0.1, 0.2, 0.3, 0.1, 0.5, 0.4, 1.0)
@@ -86,7 +87,7 @@ def batches(count, batch_size, pixels=None, **sharing):
     if pixels is None:
         pixels = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
     order = Order(np.arange(count), batch_size, seed=3)
-    source = Source(pixels, torch.device("cpu"))
+    source = Feed(pixels, torch.device("cpu"))
     return TrainingBatches(source, np.arange(count), order, EVERYTHING, 8, 3, **sharing)
 
 
@@ -125,8 +126,8 @@ def test_prefetched_and_resident_batches_equal_plain_ones():
     plain = batches(20, 8)
     for resident in (True, False):
         other = batches(20, 8)
-        other.source.__init__(other.source._stored, torch.device("cpu"), resident)
-        other.source.prefetched = not resident
+        other.feed.__init__(other.feed._stored, torch.device("cpu"), resident)
+        other.feed.prefetched = not resident
         assert_close(
             [b.pieces for b in other.between(1, 7)], [b.pieces for b in plain.between(1, 7)]
         )

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data import cache
-from data.cache import OnTheFly, cached_images
-from data.decode import Shape
-from data.observer import Observer
+from netlib.base.observer import Observer
+from netlib.data import cache
+from netlib.data.cache import OnTheFly, cached_images
+from netlib.data.decode import Shape
 from tests.support import (
     QUICK,
     assert_same_weights,
@@ -23,11 +23,11 @@ from tests.support import (
 BUILD = """
 import sys, time
 from pathlib import Path
-from data import cache
-from data.decode import Shape
-from data.observer import Observer
-from data.layouts import index_folder
-from data.table import Columns
+from netlib.data import cache
+from netlib.data.decode import Shape
+from netlib.base.observer import Observer
+from netlib.data.sources.layouts import index_folder
+from netlib.data.sources.table import Columns
 cache.COMMIT_SECONDS = 0
 def progress(task, done, total):
     print("decoded", done, flush=True)

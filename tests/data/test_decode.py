@@ -8,8 +8,8 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from data import decode as decoding
-from data.decode import Shape, Unreadable, decode
+from netlib.data import decode as decoding
+from netlib.data.decode import Shape, Unreadable, decode
 
 COLOUR = Shape(16, 3)
 

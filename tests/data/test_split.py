@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data.errors import UserError
-from data.index import Entry
-from data.split import SPLITS, SplitRule, assign_splits
+from netlib.base.errors import UserError
+from netlib.data.index import Entry
+from netlib.data.split import SPLITS, SplitRule, assign_splits
 from tests.support import class_folders, dataset_at, noise, write_images
 
 class_sizes = st.lists(st.integers(1, 60), min_size=2, max_size=8)

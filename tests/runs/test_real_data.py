@@ -1,30 +1,14 @@
-"""The real datasets, where NETLIB_DATA_DIR has them, and the installed package."""
+"""The real datasets, where NETLIB_DATA_DIR has them."""
 
-import sys
-
-from tests.support import BIN, ROOT, fit, result_of, run
+from tests.support import LAUNCH, ROOT, fit, result_of, run
 
 
-def test_the_main_job_from_a_wheel_installed_outside_the_checkout(real_data, tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
-    run(
-        BIN / "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        "site",
-        *tmp_path.glob("*.whl"),
-    )
-    (tmp_path / "data").mkdir()  # a user's folder of this name must not shadow the package
+def test_the_main_job(real_data, tmp_path):
     options = ["--model", "resnet50", "--data", "coil20", "--data-dir", real_data, "--out", "run"]
-    run("site/bin/netlib-train", *options, PYTHONPATH=tmp_path / "site")
+    run(*LAUNCH, ROOT / "train.py", *options)
     result = result_of(tmp_path / "run")
     assert result["counts"] == {"train": 1152, "val": 144, "test": 144}
     assert result["test_correct"] >= 143 and result["peak_memory_gb"] < 3
-    assert (tmp_path / "run/report.html").exists() and (
-        tmp_path / "site/netlib/report/page.html"
-    ).exists()
 
 
 def test_fashion_mnist_is_scored_on_its_official_test_set(real_data, tmp_path):

@@ -2,43 +2,58 @@
 
 import shutil
 
-import numpy as np
 import pytest
-import torch
-from PIL import Image
 
-import train
-from data.decode import resized
 from netlib import Predictor
+from netlib.train import command
 from tests.support import ROOT, assert_same_weights, fit, index_at, netlib, result_of, rows_of
 
-OPTIONS = "--data digits --model lenet-relu --image-size 12 --optimizer sgd --epochs 4".split()
-OPTIONS += "--precision fp32 --no-report".split()
+SHARED = "--data digits --model lenet-relu --image-size 12 --precision fp32 --no-report"
+# The options that each was made with, and the step at which one of its two runs was stopped.
+RELEASED = {
+    "format-1": ("--optimizer sgd --epochs 4", 40),
+    "format-1-adamw": (
+        "--optimizer adamw --epochs 3 --ema 0.9 --backbone-lr-scale 0.5 "
+        "--step-epochs 3 --hue 0.1 --label-column y",
+        30,
+    ),
+}
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/released").iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=RELEASED)
 def released(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "released")
+    return shutil.copytree(ROOT / "tests/released" / request.param, tmp_path / request.param)
+
+
+def options_of(released):
+    return f"{SHARED} {RELEASED[released.name][0]}".split()
 
 
 def test_a_model_gives_the_predictions_that_it_gave(released):
+    rows, digits = rows_of(released / "finished/predictions.csv"), index_at("digits").pictures
     predictor = Predictor(released / "finished/model.safetensors")
-    rows, digits = rows_of(released / "finished/predictions.csv"), index_at("digits").packed.load()
-    images = (Image.fromarray(digits[int(row["path"][-4:])]) for row in rows)
-    logits = predictor.logits(np.stack([resized(image, predictor.shape) for image in images]))
-    confidence, predicted = torch.softmax(logits, 1).max(1)
-    assert [predictor.classes[at] for at in predicted] == [row["predicted"] for row in rows]
-    assert confidence.tolist() == pytest.approx([float(r["confidence"]) for r in rows], abs=1e-3)
+    answers = predictor.predict(digits.picture(row["path"]) for row in rows)
+    assert [answer.label for answer in answers] == [row["predicted"] for row in rows]
+    expected = [float(row["confidence"]) for row in rows]
+    assert [answer.confidence for answer in answers] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_finished_run_is_reported_and_compared(released, capsys):
-    assert train.train([*OPTIONS, "--out", str(released / "finished")]) == 0
+    accuracy = f"{result_of(released / 'finished')['test_accuracy']:.2%}"
+    assert command([*options_of(released), "--out", str(released / "finished")]) == 0
+    assert f"Test accuracy {accuracy}" in capsys.readouterr().out
     assert netlib("compare", released / "finished") == 0
-    accuracy = result_of(released / "finished")["test_accuracy"]
-    assert capsys.readouterr().out.count(f"{accuracy:.2%}") == 2
+    assert accuracy in capsys.readouterr().out
 
 
 def test_a_stopped_run_goes_on_to_the_same_weights(released, capsys):
-    fit(released / "stopped", *OPTIONS)
-    assert "Resuming from step 40." in capsys.readouterr().out
+    fit(released / "stopped", *options_of(released))
+    assert f"Resuming from step {RELEASED[released.name][1]}." in capsys.readouterr().out
     assert_same_weights(released / "stopped", released / "finished", tolerance=1e-3)
+
+
+def test_a_config_repeats_its_run_whatever_the_recipes_have_become(released, tmp_path, monkeypatch):
+    changed = {"hflip": 0.5, "lr": 1.0, "image_size": 20, "batch_size": 7, "epochs": 1}
+    monkeypatch.setattr("netlib.config.recipes._tuned", lambda *_: changed)
+    fit(tmp_path / "repeat", "--config", released / "finished/config.yaml")
+    assert_same_weights(tmp_path / "repeat", released / "finished", tolerance=1e-3)

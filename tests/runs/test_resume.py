@@ -1,18 +1,17 @@
 """Stopping, killing and resuming give the result of a run that was never interrupted."""
 
-import os
 import signal
 import subprocess
 
 import pytest
 import torch
 
-import train
 from benchmarks.faults import fault_run
-from data.errors import UserError
-from netlib import run_folder
-from netlib.training import loop
-from netlib.training.learner import Learner
+from netlib.base.errors import UserError
+from netlib.inference.scorer import Scorer
+from netlib.runs import folder as run_folder
+from netlib.tasks.single_label import SingleLabel
+from netlib.train import command
 from tests.support import (
     LAUNCH,
     NOISY,
@@ -29,6 +28,7 @@ from tests.support import (
     result_of,
     run,
     started,
+    stop_after,
     wait_for,
     weights_of,
 )
@@ -41,20 +41,6 @@ def unbroken(tmp_path_factory):
         patch.setattr(torch.cuda, "is_available", lambda: False)
         fit(folder, *NOISY)
     return folder
-
-
-def stop_after(step, out, *options, using=signal.SIGTERM):
-    """Train in this process, which gets a real signal during the given step."""
-    take_step = Learner.step
-
-    def signalled(learner, batch, number, rate):
-        take_step(learner, batch, number, rate)
-        if number + 1 == step:
-            os.kill(os.getpid(), using)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Learner, "step", signalled)
-        assert train.train([*map(str, options), "--out", str(out)]) == 128 + using
 
 
 def assert_same_run(one, other):
@@ -111,15 +97,16 @@ def test_a_damaged_checkpoint_is_skipped_with_a_notice(damage, unbroken, tmp_pat
 
 def test_the_best_weights_and_patience_survive_a_restart(tmp_path, monkeypatch):
     scores, validated = iter([0.9, 0.7, 0.8]), []
-    real_scores, real_outputs = loop.overall_scores, loop.outputs_for
+    real_scores, real_logits = SingleLabel.scores, Scorer.logits
 
-    def outputs_for(network, *rest):
-        validated.append({name: tensor.clone() for name, tensor in network.state_dict().items()})
-        return real_outputs(network, *rest)
+    def logits(scorer, *rest):
+        weights = scorer.module.network.state_dict()
+        validated.append({name: tensor.clone() for name, tensor in weights.items()})
+        return real_logits(scorer, *rest)
 
-    monkeypatch.setattr(loop, "outputs_for", outputs_for)
+    monkeypatch.setattr(Scorer, "logits", logits)
     monkeypatch.setattr(
-        loop, "overall_scores", lambda *a: real_scores(*a) | {"accuracy": next(scores)}
+        SingleLabel, "scores", lambda *a: real_scores(*a) | {"accuracy": next(scores, 0)}
     )
     options = [*NOISY, "--epochs", 9, "--patience", 2]
     stop_after(26, tmp_path, *options)
@@ -231,9 +218,9 @@ def test_a_rank_that_stops_answering_ends_the_job(mostly, tmp_path):
 
 def test_max_minutes_stops_cleanly_before_and_during_training(tmp_path, capsys):
     options = [*QUICK, "--epochs", "5000", "--out", str(tmp_path), "--max-minutes"]
-    assert train.train([*options, "1e-9"]) == 0
+    assert command([*options, "1e-9"]) == 0
     assert "Stopped by --max-minutes" in capsys.readouterr().out
-    wait_for(lambda: train.train([*options, "0.03"]) == 0 and list(tmp_path.glob("checkpoints/*")))
+    wait_for(lambda: command([*options, "0.03"]) == 0 and list(tmp_path.glob("checkpoints/*")))
     assert not (tmp_path / "result.json").exists()
 
 
@@ -250,7 +237,7 @@ def test_a_full_disk_is_one_line_and_leaves_the_last_checkpoint_whole(unbroken, 
 
 
 def test_the_saved_config_repeats_the_run(unbroken, tmp_path):
-    assert train.train(["--config", str(unbroken / "config.yaml")]) == 0
+    assert command(["--config", str(unbroken / "config.yaml")]) == 0
     (repeat,) = tmp_path.glob("runs/*")
     assert_same_run(unbroken, repeat)
     assert result_of(repeat)["test_fingerprint"] == result_of(unbroken)["test_fingerprint"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
-from netlib.metrics import class_scores, fit_temperature, overall_scores
+from netlib.tasks.single_label import SingleLabel
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -15,8 +15,9 @@ def test_scores_equal_scikit_learn_s(classes, count, seed):
     random = np.random.default_rng(seed)
     logits, labels = random.normal(size=(count, classes)), random.integers(classes, size=count)
     predicted, every = logits.argmax(1), list(range(classes))
-    ours = overall_scores(torch.tensor(logits), labels)
-    ours |= class_scores(torch.tensor(logits), labels, list(map(str, every)))
+    task = SingleLabel(list(map(str, every)))
+    ours = task.scores(torch.tensor(logits), labels)
+    ours |= task.class_scores(torch.tensor(logits), labels)
     assert ours["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
     assert ours["balanced_accuracy"] == pytest.approx(
         reference.balanced_accuracy_score(labels, predicted)
@@ -40,10 +41,12 @@ def test_calibration_undoes_a_distortion(distortion):
     torch.manual_seed(0)
     honest = 2 * torch.randn(4000, 5)
     labels = torch.multinomial(honest.softmax(1), 1)[:, 0].numpy()
-    assert fit_temperature(honest * distortion, labels) == pytest.approx(distortion, rel=0.06)
+    assert SingleLabel("abcde").temperature(honest * distortion, labels) == pytest.approx(
+        distortion, rel=0.06
+    )
 
 
 def test_a_perfect_validation_score_does_not_make_confidence_certain():
     logits, labels = torch.tensor([[1.0, 0.0]] * 18), np.zeros(18, int)
-    confidence = (logits / fit_temperature(logits, labels)).softmax(1)[0, 0]
+    confidence = (logits / SingleLabel("ab").temperature(logits, labels)).softmax(1)[0, 0]
     assert confidence.item() == pytest.approx(19 / 20, abs=1e-3)

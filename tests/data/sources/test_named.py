@@ -4,16 +4,18 @@ import shutil
 import struct
 import threading
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 
-from data import named
-from data.errors import UserError
-from data.named import DATASETS, Place, with_arc_split
-from data.observer import SILENT
+from netlib.base.errors import UserError
+from netlib.base.observer import SILENT
+from netlib.data.sources import named
+from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.named import Place, index_named, with_arc_split
 from tests.support import free_port, write_images
 
 
@@ -35,22 +37,27 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    monkeypatch.setattr(named, "COIL_URLS", [f"http://127.0.0.1:{free_port()}/coil.zip"])
-    return lambda name: DATASETS[name](Place(tmp_path / "data" / name, tmp_path / "cache", SILENT))
+    coil = CATALOGUE["coil20"]
+    closed = [f"http://127.0.0.1:{free_port()}/"]
+    monkeypatch.setitem(CATALOGUE, "coil20", replace(coil, sites=closed, files=dict(coil.files)))
+    monkeypatch.setitem(
+        CATALOGUE, "fashion-mnist", replace(CATALOGUE["fashion-mnist"], sites=closed)
+    )
+    return lambda name: index_named(name, tmp_path / "data", tmp_path / "cache", SILENT)
 
 
-def test_coil_is_downloaded_once_checked_and_labelled_by_object(site, load, tmp_path, monkeypatch):
+def test_coil_is_downloaded_once_checked_and_labelled_by_object(site, load, tmp_path):
     root, address = site
-    named.COIL_URLS.append(f"{address}/coil-20-proc.zip")
+    CATALOGUE["coil20"].sites.append(f"{address}/")
     with pytest.raises(UserError, match="wrong checksum"):
         load("coil20")
     assert not list(tmp_path.glob("data/coil20/[!.]*"))
     checksum = hashlib.sha256((root / "coil-20-proc.zip").read_bytes()).hexdigest()
-    monkeypatch.setattr(named, "COIL_CHECKSUM", checksum)
+    CATALOGUE["coil20"].files["coil-20-proc.zip"] = checksum
     index = load("coil20")
     assert {e.name: e.label for e in index.entries}["coil-20-proc/obj3__17.png"] == "obj3"
     assert Counter(entry.label for entry in index.entries) == {f"obj{o}": 72 for o in range(1, 21)}
-    named.COIL_URLS.pop()
+    CATALOGUE["coil20"].sites.pop()
     assert load("coil20") == index
 
 
@@ -74,7 +81,9 @@ def test_an_incomplete_coil_is_refused(load, tmp_path):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_arc_split_holds_out_one_unbroken_quarter(seed, site, tmp_path):
-    index = with_arc_split(named.coil20(Place(site[0], tmp_path, SILENT)), seed)
+    index = with_arc_split(
+        named.turntable(Place(CATALOGUE["coil20"], site[0], tmp_path, SILENT)), seed
+    )
     assert Counter(entry.split for entry in index.entries) == {
         "train": 1000,
         "val": 80,
@@ -108,7 +117,7 @@ def test_fashion_mnist_is_found_and_keeps_its_official_test_set(folder, suffix, 
         ("Dress", "test"),
         ("Coat", "test"),
     ]
-    np.testing.assert_array_equal(index.packed.load(), pixels)
+    np.testing.assert_array_equal([index.pictures.picture(e.name) for e in index.entries], pixels)
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(UserError, match="damaged"):
         load("fashion-mnist")

@@ -92,3 +92,8 @@ def test_a_two_node_job_is_signalled_requeues_resumes_and_finishes(cluster, tmp_
     ]
     assert "two  words $HOME" in (folder / "config.yaml").read_text()
     assert len(list(tmp_path.glob("netlib-0-n?/images"))) == 2
+
+    (tmp_path / "mine.yaml").write_text("out: chosen")
+    run("sbatch", "--parsable", script, *QUICK, "--config", "mine.yaml", **variables)
+    wait_for((tmp_path / "chosen/result.json").exists)
+    assert list(tmp_path.glob("runs/*")) == [folder]

@@ -23,7 +23,7 @@ OPTIONS = [*QUICK, "--model", "fastnet", "--epochs", 4, "--rotate", 10, "--mixup
 
 def on_gpu(tmp_path, name, *options, prelude=""):
     """In a process of its own, since Accelerate keeps the device that it first chose."""
-    code = f"import train\n{prelude}\ntrain.main()"
+    code = f"from netlib.train import main\n{prelude}\nmain()"
     output = run(sys.executable, "-c", code, *OPTIONS, *options, "--out", name)
     result = result_of(tmp_path / name)
     assert result["device"].startswith("cuda") and result["test_accuracy"] > 0.9
@@ -65,7 +65,10 @@ def test_resident_and_prefetched_data_train_alike(tmp_path):
     steady = ["--precision", "fp32", "--optimizer", "sgd", "--lr", 0.02]
     on_gpu(tmp_path, "resident", *steady)
     on_gpu(
-        tmp_path, "prefetched", *steady, prelude="import data.batches as b; b.RESIDENT_SHARE = 0"
+        tmp_path,
+        "prefetched",
+        *steady,
+        prelude="import netlib.data.feed as b; b.RESIDENT_SHARE = 0",
     )
     resident, prefetched = (history_of(tmp_path / name)[0] for name in ("resident", "prefetched"))
     assert resident == pytest.approx(prefetched, rel=0.02)

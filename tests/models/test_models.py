@@ -2,15 +2,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import nn
 
-from netlib.models.errors import ModelError
-from netlib.models.pretrained import find_weights, normalisation_of
+from netlib.base.errors import UserError
+from netlib.models.hub import find_weights
+from netlib.models.pretrained import normalisation_of
 from netlib.models.registry import MODELS, architecture, build
-from netlib.models.saved import load_model, metadata_of, save_model
 from netlib.models.spec import Spec
-from tests.support import settled
 
 TEN = tuple("0123456789")
 
@@ -32,36 +31,12 @@ def test_parameter_counts_are_the_published_ones():
 
 
 def test_a_size_too_small_or_a_misspelt_name_says_what_would_do():
-    with pytest.raises(ModelError, match="needs --image-size 63 or more"):
+    with pytest.raises(UserError, match="needs --image-size 63 or more"):
         build(Spec("alexnet", TEN, 62, 3))
-    with pytest.raises(ModelError, match="Did you mean resnet50"):
+    with pytest.raises(UserError, match="Did you mean resnet50"):
         architecture("resnet5o")
-    with pytest.raises(ModelError, match="Did you mean timm/convnext_tiny"):
+    with pytest.raises(UserError, match="Did you mean timm/convnext_tiny"):
         architecture("timm/convnext_tin")
-
-
-@pytest.mark.parametrize("name", ["lenet-bn", "resnet18", "cnn4", "fastnet"])
-def test_a_saved_model_and_its_folded_copy_give_the_same_logits(name, tmp_path):
-    spec = Spec(name, ("猫", "b"), 32, 1, "pad", (0.2,), (0.3,), temperature=0.5)
-    model, images = settled(build(spec)), torch.rand(2, 1, 32, 32)
-    save_model(model, tmp_path / "model.safetensors")
-    loaded = load_model(tmp_path / "model.safetensors")
-    assert loaded.spec == spec
-    assert torch.equal(loaded(images), model(images))
-    fastest = loaded.for_inference(torch.float32, torch.device("cpu"))
-    for count in (2, 40, 2):  # the batch decides each convolution's form
-        images = torch.rand(count, 1, 32, 32)
-        torch.testing.assert_close(fastest(images), model(images), atol=1e-4, rtol=1e-4)
-
-
-def test_foreign_and_newer_model_files_are_refused(resnet18_weights):
-    with pytest.raises(ModelError, match="not a model that netlib wrote"):
-        load_model(resnet18_weights)
-    save_file(
-        {}, "new.safetensors", metadata_of(Spec("lenet", TEN, 28, 1)) | {"format_version": "2"}
-    )
-    with pytest.raises(ModelError, match="newer netlib"):
-        load_model("new.safetensors")
 
 
 @pytest.mark.parametrize("name", ["resnet18", "timm/resnet18"])
@@ -81,15 +56,15 @@ def test_pretrained_weights_give_torchvision_s_features_for_grey_too(name, resne
 
 def test_wrong_missing_or_pickled_weights_are_errors(resnet18_weights):
     spec = Spec("resnet50", TEN, 32, 3, pretrained=True)
-    with pytest.raises(ModelError, match="does not hold resnet50 weights"):
+    with pytest.raises(UserError, match="does not hold resnet50 weights"):
         build(spec, resnet18_weights)
-    with pytest.raises(ModelError, match="Cannot build timm/resnet34"):
+    with pytest.raises(UserError, match="Cannot build timm/resnet34"):
         build(replace(spec, name="timm/resnet34"), resnet18_weights)
-    with pytest.raises(ModelError, match="does not exist"):
+    with pytest.raises(UserError, match="does not exist"):
         find_weights("weights/absent.safetensors")
     for name in ("weights.pth", "disguised.safetensors"):
         torch.save({}, name)
-        with pytest.raises(ModelError, match="never loaded"):
+        with pytest.raises(UserError, match="never loaded"):
             find_weights(name)
 
 

@@ -8,7 +8,7 @@ import termios
 
 import pytest
 
-from data.parallel import usable_cores
+from netlib.base.parallel import usable_cores
 from tests.support import (
     LAUNCH,
     PYTHON,
@@ -24,6 +24,7 @@ from tests.support import (
     rows_of,
     run,
     started,
+    wait_for,
     write_images,
 )
 
@@ -121,7 +122,8 @@ def test_a_precision_given_to_the_launcher_is_seen(flags, config, expected, tmp_
     shipped = (ROOT / "accelerate_config.yaml").read_text()
     (tmp_path / "chosen.yaml").write_text(f"{shipped}mixed_precision: {config}\n")
     (tmp_path / "show.py").write_text(
-        "from netlib.launcher import inspect_launch as see; print(see().precision, see().threads)"
+        "from netlib.runtime.launcher import inspect_launch as see\n"
+        "print(see().precision, see().threads)"
     )
     assert expected in run(*LAUNCH, "--config_file", "chosen.yaml", *flags, "show.py")
 
@@ -135,7 +137,22 @@ def test_our_precision_flag_wins_over_the_environment(tmp_path, monkeypatch):
 
 
 def test_help_and_mistakes_do_not_import_torch():
-    for words in (["-m", "train", "--help"], ["-c", "import netlib.commands.main"]):
+    for words in (["-m", "netlib.train", "--help"], ["-c", "import netlib.commands.main"]):
         assert "torch" not in run(sys.executable, "-X", "importtime", *words).replace(
             "torch.compile", ""
         )
+
+
+def test_three_ranks_give_the_weights_of_one_and_resume_bit_for_bit(tmp_path):
+    three = [ROOT / "launch/processes.sh", 3, *PLAIN]
+    fit(tmp_path / "one", *PLAIN)
+    run(*three, "--out", "three")
+    assert (
+        result_of(tmp_path / "three")["world_size"],
+        result_of(tmp_path / "three")["test_count"],
+    ) == (3, 180)
+    assert_same_weights(tmp_path / "one", tmp_path / "three", tolerance=1e-5)
+    with started(*three, "--out", "broken", "--checkpoint-minutes", 0):
+        wait_for(lambda: list(tmp_path.glob("broken/checkpoints/step-*")))
+    assert "Resuming from step" in run(*three, "--out", "broken")
+    assert_same_weights(tmp_path / "three", tmp_path / "broken")

@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from data import archives
-from data.errors import UserError
+from netlib.base.errors import UserError
+from netlib.data.sources import archives
 from tests.support import class_folders, dataset_at, index_at, write_images
 
 

@@ -1,15 +1,16 @@
 """Seven mistakes that the well-known tutorials make, and netlib must not."""
 
+import numpy as np
 import pytest
 import torch
 
-from data.named import Place, coil20
-from data.observer import SILENT
-from netlib import results
+from netlib.base.observer import SILENT
+from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.named import Place, turntable
+from netlib.inference.scorer import Scorer
 from netlib.models.registry import blank_body, build
 from netlib.models.spec import Spec
 from netlib.report.pictures import look_inside
-from netlib.training import loop
 from tests.support import QUICK, class_folders, fit, rows_of
 
 TWO = ("cat", "dog")
@@ -19,7 +20,7 @@ def test_1_the_coil_label_is_the_object_and_not_the_pose(tmp_path):
     for thing in range(1, 21):
         for pose in range(72):
             (tmp_path / f"obj{thing}__{pose}.png").touch()
-    entries = coil20(Place(tmp_path, tmp_path, SILENT)).entries
+    entries = turntable(Place(CATALOGUE["coil20"], tmp_path, tmp_path, SILENT)).entries
     assert all(entry.name.startswith(f"{entry.label}__") for entry in entries)
     assert len({entry.label for entry in entries}) == 20
 
@@ -62,11 +63,8 @@ def test_5_the_test_set_is_seeded_and_never_augmented(tmp_path):
 def test_6_validation_picks_the_epoch_and_the_test_set_is_scored_once_at_the_end(
     tmp_path, monkeypatch
 ):
-    scored, real = [], loop.outputs_for
-    for module in (loop, results):
-        monkeypatch.setattr(
-            module, "outputs_for", lambda *a: scored.append(set(a[2].tolist())) or real(*a)
-        )
+    scored, real = [], Scorer.logits
+    monkeypatch.setattr(Scorer, "logits", lambda *a: scored.append(set(a[2].tolist())) or real(*a))
     fit(tmp_path, *QUICK, "--epochs", 3)
     rows = {"train": set(), "val": set(), "test": set()}
     for row in rows_of(tmp_path / "split.csv"):
@@ -88,5 +86,21 @@ def test_6_validation_picks_the_epoch_and_the_test_set_is_scored_once_at_the_end
     ],
 )
 def test_7_feature_maps_and_grad_cam_work_for_any_conv_model(name):
-    cams, maps = look_inside(build(Spec(name, TWO, 64, 1)), torch.rand(3, 1, 64, 64))
-    assert (len(cams), len(maps)) == (3, 2)
+    """With weights that only pass brightness on, both must light up where the image does."""
+    size = 160 if name == "alexnet" else 64
+    model = build(Spec(name, TWO, size, 1, mean=(0.0,)))
+    for key, values in model.named_parameters():
+        values.data.fill_(0 if key.endswith("bias") else 1 / values[0].numel())
+    images = torch.zeros(2, 1, size, size)
+    images[0, 0, : size // 2, : size // 2] = images[1, 0, size // 2 :, size // 2 :] = 1
+    cams, maps = look_inside(model, images)
+
+    def brightest_quarter(pixels):
+        half = len(pixels) // 2
+        return pixels.reshape(2, half, 2, half).mean((1, 3)).argmax()
+
+    # Yellow less blue is the heat alone, without the grey image under it.
+    heat = [np.asarray(cam, int) @ (1, 1, -2) for cam in cams]
+    assert [brightest_quarter(pixels) for pixels in heat] == [0, 3]
+    first_tiles = [np.asarray(sheet)[:56, :56, 0] for sheet in maps.values()]
+    assert [brightest_quarter(pixels) for pixels in first_tiles] == [0, 0]

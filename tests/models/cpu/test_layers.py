@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from netlib.models import winograd
-from netlib.models.cpu_layers import avoid_broken_kernels, use_cpu_layers
+from netlib.models.cpu import winograd
+from netlib.models.cpu.layers import avoid_broken_kernels, use_cpu_layers
 from netlib.models.registry import build
 from netlib.models.spec import Spec
 from tests.support import PYTHON, run, settled
@@ -125,14 +125,27 @@ def test_batch_norm_before_a_max_pool_equals_torch_s(side, pool, sign):
     "name", ["resnet18", "timm/test_resnet", "timm/test_convnext", "timm/test_vit", "timm/dla34"]
 )
 def test_whole_models_train_and_score_alike_on_the_faster_layers(name):
+    torch.manual_seed(0)
     model, images = build(Spec(name, ("a", "b"), 32, 3)), torch.rand(32, 3, 32, 32)
-    ours = copy.deepcopy(model)
+    for values in model.parameters():
+        if values.ndim == 1:  # scales that start at zero would hide whole branches
+            values.data.uniform_(0.2, 0.6)
+    for layer in model.modules():
+        if isinstance(layer, nn.ReLU):  # at its kink, rounding alone switches a gradient off
+            layer.__class__ = nn.SiLU
+    ours, slope = copy.deepcopy(model), torch.randn(32, 2)
     use_cpu_layers(ours)
     for training in (True, False):
-        logits = ours.train(training)(images)
-        assert_close(logits, model.train(training)(images), 1e-3)
-        logits.sum().backward()
-    assert all(parameter.grad.isfinite().all() for parameter in ours.parameters())
+        logits = [version.train(training)(images) for version in (ours, model)]
+        assert_close(*logits, 1e-3)
+        slopes = [
+            torch.autograd.grad(output, [*version.parameters()], slope)
+            for output, version in zip(logits, (ours, model), strict=True)
+        ]
+        # By norm, since rounding can tip a max pool. Some gradients are zero but for rounding.
+        floor = 1e-4 * max(theirs.norm() for theirs in slopes[1])
+        for mine, theirs in zip(*slopes, strict=True):
+            assert (mine - theirs).norm() < 0.01 * theirs.norm() + floor
 
 
 def test_a_strided_pointwise_stem_trains_without_crashing():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.errors import UserError
-from data.table import FORMULA, write_table
+from netlib.base.cells import FORMULA, write_table
+from netlib.base.errors import UserError
 from tests.support import index_at, rows_of, write_images
 
 EXPECTED = [("img/1.jpg", "007"), ("img/2.jpg", "NA"), ("img/3.jpg", "café")]
@@ -56,7 +56,8 @@ def test_columns_can_be_named_and_splits_and_groups_are_read(table):
 
 
 def test_missing_files_are_listed(table):
-    assert read(table, CLEAN + "img/gone.jpg,NA\n").missing == [("img/gone.jpg", "no such file")]
+    (gone,) = read(table, CLEAN + "img/gone.jpg,NA\n").missing
+    assert (gone.name, gone.label) == ("img/gone.jpg", "NA")
 
 
 def test_a_folder_with_one_table_uses_it(table):
