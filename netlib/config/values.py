@@ -14,6 +14,8 @@ TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 def converted(name: str, text: str) -> Any:
     kind = FIELDS[name].type
     if kind is str:
+        if "\0" in text:
+            raise UserError(f"{flag(name)} cannot hold a null character.")
         return text
     if kind is bool or get_args(kind):
         choices = TRUTH if kind is bool else {choice: choice for choice in get_args(kind)}

@@ -148,7 +148,7 @@ def _opened(picture: Picture, least_white: float = 0.0) -> Iterator[Image.Image]
     except UnidentifiedImageError:
         raise Unreadable("not an image") from None
     except Exception as error:  # Pillow's plug-ins raise many types on damaged input
-        raise Unreadable(f"damaged or unreadable: {error}") from None
+        raise Unreadable(f"damaged or unreadable: {str(error) or type(error).__name__}") from None
 
 
 class _PixelLimit:

@@ -1,7 +1,9 @@
 """All that a caller may pass as images, turned into what the decoder takes."""
 
+import contextlib
+import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +42,24 @@ def _flattened(images: Any) -> Iterator[Picture]:
         isinstance(images, np.ndarray) and images.dtype.kind in "buif" and images.ndim != 4
     ):
         yield images
-    elif hasattr(images, "read"):
+    elif hasattr(images, "read") and not isinstance(images, io.TextIOBase):
         yield images.read()
-    elif isinstance(images, Iterable):
+    elif isinstance(images, Iterable) and not isinstance(images, Mapping | io.TextIOBase):
         for item in images:
-            yield from _flattened(item)
+            pictures = _flattened(item)
+            yield from (
+                pictures if isinstance(images, Sequence | np.ndarray) else map(_own, pictures)
+            )
     else:
         raise UserError(
             "An image is a path, bytes, a Pillow image or an array, "
             f"not the type {type(images).__name__}."
         )
+
+
+def _own(picture: Picture) -> Picture:
+    """Decoding comes later, when an iterator may have refilled or closed what it yielded."""
+    if isinstance(picture, np.ndarray | Image.Image):
+        with contextlib.suppress(Exception):  # the decoder will say what is wrong with it
+            return picture.copy()
+    return picture

@@ -43,7 +43,7 @@ class Predictor:
 
     def stream(self, images: Any, top_k: int = 1) -> Iterator[Prediction]:
         """`predict`, a batch at a time, in bounded memory."""
-        if top_k < 1:
+        if not isinstance(top_k, int | np.integer) or top_k < 1:
             raise UserError("--top-k takes a whole number of 1 or more.")
         pictures, size = pictures_in(images), min(self._scorer.batch_size, LARGEST_BATCH)
         batches = iter(lambda: list(islice(pictures, size)), [])

@@ -1,16 +1,20 @@
 """The whole model: normalisation, backbone, hidden dense layers and head."""
 
 import copy
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.overrides import TorchFunctionMode
 
 from netlib.models.cpu.layers import use_cpu_layers
 from netlib.models.spec import Body, Spec
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Normalise(nn.Module):
@@ -81,6 +85,9 @@ class Classifier(nn.Sequential):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.frozen_part().eval()  # keeps its batch-norm statistics too
+        for layer in self.backbone.modules():  # as do layers that the user's function froze
+            if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.requires_grad:
+                layer.eval()
         return self
 
     def for_inference(self, dtype: torch.dtype, device: torch.device) -> Self:
@@ -92,7 +99,7 @@ class Classifier(nn.Sequential):
 
     def folded(self, dtype: torch.dtype) -> Self:
         """A copy with batch norm folded in and its weights cast for autocast."""
-        model = copy.deepcopy(self).eval().requires_grad_(False)
+        model = copy_of(self).eval().requires_grad_(False)
         # In timm's networks and the user's, neighbouring layers need not feed each other.
         if isinstance(self.head, Head) and not self.spec.name.startswith("timm/"):
             for parent in list(model.backbone.modules()):
@@ -109,6 +116,21 @@ class Classifier(nn.Sequential):
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
+
+
+def copy_of(network: Network) -> Network:
+    """Also of one that holds on to an activation or a derived weight, which torch refuses."""
+    with _Detaching():
+        return copy.deepcopy(network)
+
+
+class _Detaching(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return function(*args, **kwargs or {})
 
 
 def _fold_batch_norm(parent: nn.Module) -> None:

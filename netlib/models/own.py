@@ -1,7 +1,6 @@
 """The user's own network: finding its function, and trying what it makes before any training."""
 
 import contextlib
-import copy
 import os
 import pkgutil
 import re
@@ -13,8 +12,9 @@ from functools import partial, wraps
 import torch
 from torch import Tensor, nn
 
-from netlib.base.errors import UserError
+from netlib.base.errors import UserError, counted
 from netlib.base.files import digest
+from netlib.models.classifier import copy_of
 from netlib.models.cpu.layers import use_cpu_layers
 from netlib.models.spec import Body, Spec
 
@@ -65,14 +65,15 @@ def own_body(spec: Spec, function: NetworkFunction) -> Body:
     if not isinstance(network, nn.Module):
         raise UserError(f"{spec.name} returns a {type(network).__name__}, not an nn.Module.")
     shape = (spec.channels, spec.image_size, spec.image_size)
-    images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-    advice = "(--image-size sets their size)"
-    failure = f"{spec.name} fails on images of {' x '.join(map(str, shape))} {advice}"
-    with _explained(failure), torch.no_grad():
-        outputs = [network.cpu().eval()(images)]  # first, to give lazy layers their weights
-        outputs.append(copy.deepcopy(network).train()(images))
-    for output in outputs:
-        _check_logits(output, spec)
+    images = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
+    # The first also gives lazy layers their weights. One image alone catches a bare squeeze().
+    for count, training in ((2, False), (1, False), (3, True)):
+        batch = " x ".join(map(str, (count, *shape)))
+        failure = f"{spec.name} fails on a batch of {batch} (--image-size sets the size)"
+        with _explained(failure), torch.no_grad():
+            trial = copy_of(network) if training else network.cpu()
+            output = trial.train(training)(images[:count])
+        _check_logits(output, count, spec)
     if not all(isinstance(value, Tensor) for value in network.state_dict().values()):
         raise UserError(f"{spec.name} has state that is not a tensor, and netlib pickles nothing.")
     return Body(network, nn.Identity(), 0, _takes_channels_last(network, images))
@@ -85,21 +86,22 @@ def structure_of(network: nn.Module) -> str:
     return digest(shapes, re.sub(r" at 0x\w+", "", str(layers)))
 
 
-def _check_logits(output: object, spec: Spec) -> None:
-    wanted = (2, len(spec.classes))
+def _check_logits(output: object, count: int, spec: Spec) -> None:
+    wanted = (count, len(spec.classes))
     found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
     if not isinstance(output, Tensor) or found != wanted:
+        images = counted(count, "image")
         raise UserError(
-            f"For 2 images {spec.name} must give logits of shape {wanted}, not {found}."
+            f"For {images}, {spec.name} must give logits of shape {wanted}, not {found}."
         )
-    if (output >= 0).all() and torch.allclose(output.float().sum(1), torch.ones(2)):
+    if (output >= 0).all() and torch.allclose(output.float().sum(1), torch.ones(count)):
         raise UserError(f"{spec.name} gives probabilities. Leave out its last softmax.")
 
 
 def _takes_channels_last(network: nn.Module, images: Tensor) -> bool:
     """Many networks flatten with `view`, which cannot."""
     try:
-        trial = copy.deepcopy(network).to(memory_format=torch.channels_last)
+        trial = copy_of(network).to(memory_format=torch.channels_last)
         use_cpu_layers(trial)
         with torch.no_grad():
             for training in (True, False):

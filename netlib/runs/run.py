@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from netlib.base.run_files import METRICS, REPORT, Point, model_file
+from netlib.models.saved import read_model
 from netlib.report.page import write_report
 from netlib.runs import results
 from netlib.runs.folder import read_result
@@ -37,7 +38,8 @@ def finished_result(run: Run, job: Job) -> dict[str, Any]:
     with job.together(slow=True):
         if job.is_main:
             result = read_result(run.folder)
-            model_file(run.folder)
+            if run.finished:  # some time ago, so its model may not be whole any more
+                read_model(model_file(run.folder))
             results.drop_checkpoints(run.folder)
     return job.from_main(result)
 

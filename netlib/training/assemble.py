@@ -34,7 +34,7 @@ def assemble(setup: Setup, model: Classifier, job: Job) -> tuple[Learner, Traini
         seed=settings.seed,
         rank=job.rank,
         world_size=job.world_size,
-        accumulate=settings.accumulate,
+        accumulate=min(settings.accumulate, settings.batch_size, len(rows)),
     )
     _keep_statistics_fresh(network, settings.epochs * batches.order.steps_per_epoch)
     weights = task.rarity if settings.balance == "weight" else np.ones(len(task.classes))

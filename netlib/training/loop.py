@@ -169,7 +169,7 @@ class Trainer:
         progress, settings = self.progress, self._settings
         other = ", --precision bf16" if settings.precision == "fp16" else ""
         event = f"The loss is not finite at step {progress.diverged_at}"
-        advice = f"In a new run, try --lr {settings.lr / 10:g}{other} or --clip-grad 1."
+        advice = f"In a new run, try --lr {min(0.01, settings.lr / 10):g}{other} or --clip-grad 1."
         if not self.best:
             raise UserError(f"{event}. {advice}")
         kept = f"Training ends here, with the weights of epoch {progress.best_epoch}"

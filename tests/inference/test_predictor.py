@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from netlib import Predictor
 from netlib.base.errors import UserError
@@ -135,8 +135,9 @@ def test_predicting_from_memory_names_what_is_not_an_image(trained):
     answers = predictor.predict([b"text", np.zeros(5), normalised, noise(0)])
     assert [bool(p.label) for p in answers] == [False, False, False, True]
     assert answers[0].error == "not an image" and "unnormalised" in answers[2].error
-    with pytest.raises(UserError, match="not the type int"):
-        predictor.predict([7])
+    for stranger in ([7], {"image": noise(0)}, io.StringIO()):
+        with pytest.raises(UserError, match="not the type"):
+            predictor.predict(stranger)
 
 
 def test_predicting_and_scoring_fail_on_outputs_that_are_not_finite(trained, tmp_path):
@@ -150,3 +151,23 @@ def test_predicting_and_scoring_fail_on_outputs_that_are_not_finite(trained, tmp
     ):
         with pytest.raises(UserError, match="not finite"):
             netlib(*words)
+
+
+def test_predicting_from_an_iterator_that_reuses_or_closes_what_it_yields(trained):
+    pages = [noise(0, tint=1), noise(0, tint=2)]
+    pages[0].save("pages.tif", save_all=True, append_images=pages[1:])
+
+    def camera(frame):
+        for page in pages:
+            frame[:] = page
+            yield frame
+
+    def closed_after_use():
+        for page in pages:
+            page.save("page.png")
+            with Image.open("page.png") as image:
+                yield image
+
+    frames = ImageSequence.Iterator(Image.open("pages.tif"))
+    for images in (frames, camera(np.zeros((16, 16, 3), np.uint8)), closed_after_use()):
+        assert [answer.label for answer in Predictor(trained).predict(images)] == ["<b>x", "=1+1"]

@@ -26,10 +26,10 @@ class Net(nn.Module):
         self.drop, self.out = nn.Dropout(0.2), nn.LazyLinear(num_classes)
 
     def forward(self, images):
-        maps = self.norm(self.conv(images).relu())
-        return self.out(self.drop(maps.view(maps.size(0), -1)))
+        maps = self.last_seen = self.norm(self.conv(images).relu())
+        return self.out(self.drop(maps.view(len(maps), -1)))
 """
-OWN = ["--model", "nets.small:Net", "--data", "photos", "--image-size", 16, "--epochs", 4]
+OWN = "--model nets.small:Net --data photos --image-size 16 --epochs 4 --ema 0.5".split()
 
 
 @pytest.fixture
@@ -77,6 +77,21 @@ def linear(num_classes, in_chans, width=64):
     )
 
 
+class Squeeze(nn.Module):
+    def forward(self, logits):
+        return logits.squeeze()
+
+
+def test_a_batch_norm_that_the_function_froze_keeps_its_statistics():
+    def net(**shape):
+        return nn.Sequential(
+            nn.BatchNorm2d(1).requires_grad_(False), nn.BatchNorm2d(1), linear(**shape)
+        )
+
+    weights = support.weights_of(netlib.fit("digits", net, epochs=1, report=False).folder)
+    assert [bool(weights[f"backbone.{at}.running_mean"]) for at in "01"] == [False, True]
+
+
 def test_another_network_is_refused_for_a_model_and_for_a_resume(tmp_path):
     def narrow(**shape):
         return linear(**shape, width=8)
@@ -96,7 +111,8 @@ def test_another_network_is_refused_for_a_model_and_for_a_resume(tmp_path):
         ("nets/small.py:net", "write nets.small:net"),
         (lambda: None, r"\(num_classes=..., in_chans=...\) failed: TypeError"),
         (lambda **_: "net", "returns a str"),
-        (lambda **_: nn.Linear(3, 3), "fails on images of 1 x 8 x 8"),
+        (lambda **_: nn.Linear(3, 3), "fails on a batch of 2 x 1 x 8 x 8"),
+        (lambda **shape: linear(**shape).append(Squeeze()), r"shape \(1, 10\), not \(10,\)"),
         (lambda **_: linear(7, 1), r"shape \(2, 10\), not \(2, 7\)"),
         (lambda **shape: linear(**shape).append(nn.Softmax(1)), "gives probabilities"),
         (lambda **shape: linear(**shape).requires_grad_(False), "no parameter to train"),

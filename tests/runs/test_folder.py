@@ -110,3 +110,9 @@ def test_the_folds_test_every_image_once_and_never_train_on_it(tmp_path, capsys)
     assert "over 3 " in capsys.readouterr().out
     with pytest.raises(UserError, match="needs 50 images or groups; there are 21"):
         fit(tmp_path / "many", *QUICK, "--data", photos, "--fold", "1/50")
+
+
+def test_a_finished_run_with_a_damaged_model_is_not_reported_as_whole(finished, tmp_path):
+    os.truncate(shutil.copytree(finished, tmp_path / "run") / "model.safetensors", 5000)
+    with pytest.raises(UserError, match=r"model\.safetensors is damaged"):
+        fit(tmp_path / "run", *QUICK)
