@@ -25,7 +25,11 @@ LAUNCH = (BIN / "accelerate", "launch", ROOT / "train.py")
 class Timed:
     seconds: float
     result: dict[str, Any]
-    speed: float  # training images per second
+    history: list[Point]
+
+    @property
+    def speed(self) -> float:
+        return training_speed(self.history)
 
 
 def timed(*words: object, **variables: str) -> tuple[float, str]:
@@ -48,9 +52,7 @@ def netlib_run(*options: object, launcher: Sequence[object] = LAUNCH, **variable
         folders = ("--out", f"{scratch}/run", "--cache-dir", f"{scratch}/cache")
         seconds, _ = timed(*launcher, *options, *folders, **variables)
         result = json.loads(Path(scratch, "run/result.json").read_bytes())
-        return Timed(
-            seconds, result, training_speed(read_history(Path(scratch, "run/metrics.jsonl")))
-        )
+        return Timed(seconds, result, read_history(Path(scratch, "run/metrics.jsonl")))
 
 
 def training_speed(history: Sequence[Point]) -> float:

@@ -105,6 +105,7 @@ def netlib_speeds(model: str) -> tuple[float, float]:
     from netlib.runtime.stopping import Stopped, StopWatch
     from netlib.training.assemble import assemble
     from netlib.training.loop import Trainer
+    from netlib.training.probe import Probe
     from netlib.training.setup import Setup, index_and_settings
 
     data, size, batch = JOBS[model]
@@ -121,7 +122,9 @@ def netlib_speeds(model: str) -> tuple[float, float]:
     setup = Setup.of(*index_and_settings(given, job), None, job)
     with tempfile.TemporaryDirectory() as scratch:
         job.terminal = Terminal(silent=True)
-        learner, batches = assemble(setup, setup.new_model(), job)
+        network = setup.new_model()
+        probe = Probe(setup, network, job)
+        learner, batches = assemble(setup, network, job, probe)
         ready = batches.at(0)
 
         def bare_steps() -> Iterator[int]:
@@ -140,7 +143,7 @@ def netlib_speeds(model: str) -> tuple[float, float]:
                 raise Stopped(0)
 
         with contextlib.suppress(Stopped):
-            trainer.fit(record)
+            trainer.fit(record, probe)
     return training_speed(trainer.progress.history), bare
 
 

@@ -1,32 +1,35 @@
-"""netlib compare: finished runs side by side."""
+"""netlib compare: finished runs side by side, the best on validation first."""
 
 import statistics
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from netlib.base.errors import UserError, first_few
 from netlib.base.files import atomic
 from netlib.base.run_files import METRICS, RESULT
-from netlib.config.settings import FREE
+from netlib.config.settings import FIELDS, FREE
 from netlib.report.plots import Curve, draw_curves
-from netlib.runs.folder import read_identity, read_result
+from netlib.runs.folder import Identity, read_identity, read_result
 from netlib.runs.history import read_history
 from netlib.runtime.terminal import Terminal, printable, table
 
-HEADER = (
-    "Run",
-    "Model",
-    "Parameters",
-    "Epochs",
-    "Accuracy",
-    "95% interval",
-    "Time",
-    "Memory",
-    "Test set",
-)
+HEADER = ("Run", "Val", "Test", "95% interval", "Test set", "Parameters", "Time", "Memory")
 PLOT_KINDS = ("svg", "png", "pdf")
+COMPARED = [name for name in FIELDS if name not in FREE - {"data"}]
+REPEATED = ("seed", "fold")
+
+
+class Finished(NamedTuple):
+    folder: Path
+    result: dict[str, Any]
+    identity: Identity | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.identity.settings if self.identity else {"model": self.result["model"]}
 
 
 def run(options: Namespace) -> int:
@@ -36,24 +39,22 @@ def run(options: Namespace) -> int:
     folders = {folder.resolve(): folder for folder in options.runs}.values()
     unfinished = [path for path in folders if path.is_dir() and not (path / RESULT).exists()]
     finished = [folder for folder in folders if folder not in unfinished]
-    results = {folder: read_result(folder) for folder in finished or folders}
-    test_sets = list(dict.fromkeys(result["test_fingerprint"] for result in results.values()))
-    rows = [
-        (str(folder), *_cells(result), f"#{test_sets.index(result['test_fingerprint']) + 1}")
-        for folder, result in results.items()
-    ]
+    runs = [Finished(f, read_result(f), read_identity(f)) for f in finished or folders]
+    # Never by the test score: the winner's would then be too good to be true.
+    runs.sort(key=lambda run: -run.result["val_accuracy"])
+
     terminal = Terminal()
-    terminal.say(*table(HEADER, rows))
+    terminal.say(*_table(runs))
     if unfinished:
         terminal.notice(f"Left out, as not finished: {first_few([*map(str, unfinished)])}.")
-    if len(test_sets) > 1:
+    if len({run.result["test_fingerprint"] for run in runs}) > 1:
         terminal.notice(
             "The test sets differ: runs with another number were scored on other images."
         )
-    for line in _repeats(results):
-        terminal.say(line)
+    for group in _repeats(runs):
+        terminal.say(*_summary(group))
 
-    histories = {printable(str(folder)): read_history(folder / METRICS) for folder in results}
+    histories = {printable(str(run.folder)): read_history(run.folder / METRICS) for run in runs}
     panels = {
         f"Validation {key}": [
             Curve(name, points, f"val/{key}") for name, points in histories.items()
@@ -66,33 +67,68 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _cells(result: dict[str, Any]) -> tuple[str, ...]:
-    return (
-        result["model"],
-        f"{result['parameters']:,}",
-        str(result["epochs"]),
-        f"{result['test_accuracy']:.2%}",
-        "{:.1%} to {:.1%}".format(*result["test_interval"]),
-        f"{result['seconds']:.0f} s",
-        f"{result['peak_memory_gb']:.1f} GB",
-    )
+def _table(runs: Sequence[Finished]) -> list[str]:
+    test_sets = list(dict.fromkeys(run.result["test_fingerprint"] for run in runs))
+    varied = [
+        name
+        for name in COMPARED
+        if len({run.settings[name] for run in runs if name in run.settings}) > 1
+    ]
+    rows = [
+        (
+            str(run.folder),
+            f"{result['val_accuracy']:.2%}",
+            f"{result['test_accuracy']:.2%}",
+            "{:.1%} to {:.1%}".format(*result["test_interval"]),
+            f"#{test_sets.index(result['test_fingerprint']) + 1}",
+            f"{result['parameters']:,}",
+            f"{result['seconds']:.0f} s",
+            f"{result['peak_memory_gb']:.1f} GB",
+            *(_shown(run.settings.get(name, "")) for name in varied),
+        )
+        for run, result in ((run, run.result) for run in runs)
+    ]
+    return table((*HEADER, *varied), rows)
 
 
-def _repeats(results: dict[Path, dict[str, Any]]) -> list[str]:
-    """Mean and spread of runs that differ only in seed or fold."""
-    groups = defaultdict(list)
-    for folder, result in results.items():
-        if identity := read_identity(folder):
-            varied = FREE - {"data"} | {"seed", "fold"}
-            same = tuple(item for item in identity.settings.items() if item[0] not in varied)
-            groups[same].append((folder, result))
-    lines = []
-    for members in groups.values():
-        if len(members) > 1:
-            scores = [result["test_accuracy"] for _, result in members]
-            lines.append(
-                f"{members[0][1]['model']} over {len(members)} seeds or folds ({members[0][0]} and "
-                f"its repeats): mean {statistics.mean(scores):.2%}, standard deviation "
-                f"{statistics.stdev(scores):.2%}, from {min(scores):.2%} to {max(scores):.2%}"
-            )
+def _shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value) or "-"
+
+
+def _repeats(runs: Sequence[Finished]) -> list[list[Finished]]:
+    """Runs of one command but for seed or fold, the best on validation first.
+
+    What the recipe chose for them may differ, because it goes by the images of each split.
+    """
+    groups: dict[Hashable, list[Finished]] = defaultdict(list)
+    for run in runs:
+        if run.identity:
+            asked = {"data", "model", "effort", *run.identity.given}.difference(REPEATED)
+            command = [run.settings[name] if name in asked else None for name in COMPARED]
+            groups[*command, "range_test" in run.identity.choices].append(run)
+    repeated = (group for group in groups.values() if len(group) > 1)
+    return sorted(repeated, key=lambda group: -statistics.mean(_scores(group, "val")))
+
+
+def _summary(group: Sequence[Finished]) -> list[str]:
+    folds = {run.settings["fold"] for run in group} - {""}
+    seeds = {run.settings["seed"] for run in group}
+    totals = {int(fold.partition("/")[2]) for fold in folds}
+    kinds = "seeds or folds"
+    if len(folds) == len(group) and len(seeds) == len(totals) == 1:
+        kinds = f"of {totals.pop()} folds"
+    elif len(seeds) == len(group) and not folds:
+        kinds = "seeds"
+    first = min(run.folder for run in group)
+    lines = [f"{group[0].result['model']} over {len(group)} {kinds} ({first} and its repeats):"]
+    for split in ("val", "test"):
+        scores = _scores(group, split)
+        lines.append(
+            f"  {split:4}  mean {statistics.mean(scores):.2%}, standard deviation "
+            f"{statistics.stdev(scores):.2%}, from {min(scores):.2%} to {max(scores):.2%}"
+        )
     return lines
+
+
+def _scores(group: Sequence[Finished], split: str) -> list[float]:
+    return [run.result[f"{split}_accuracy"] for run in group]

@@ -31,6 +31,17 @@ def idle_options(settings: Settings, splits: Set[str], dense: bool, head: bool) 
         reasons["backbone_lr_scale"] = "--freeze trains only the head"
     if not head:
         reasons["backbone_lr_scale"] = "your own network trains at one rate"
+    if settings.freeze or not head:
+        why = "--freeze trains only the head" if head else "your own network trains at one rate"
+        reasons["layer_decay"] = why
+    if settings.freeze:
+        reasons |= dict.fromkeys(("frozen_stages", "train_depthwise"), reasons["layer_decay"])
+    if not settings.probe:
+        reasons["head_start"] = "it needs --probe"
+    if not settings.weights:
+        reasons["inherit"] = "it needs --weights RUN"
+    if settings.recipe == "classic":
+        reasons["effort"] = "a classic recipe is fixed"
     carved = [split for split in ("test", "val") if split not in splits]
     for split in {"test", "val"} - set(carved):
         reasons[f"{split}_fraction"] = f"the {split} split is given"

@@ -27,6 +27,7 @@ class Options:
     given: Given
     typed: frozenset[str] = frozenset()  # for this very run, rather than in a file
     stored: frozenset[str] = frozenset()  # in an earlier run's config.yaml, and left as they were
+    find_lr: bool = False  # --lr auto
 
 
 def from_arguments(arguments: Sequence[str]) -> Options:
@@ -65,10 +66,13 @@ def _as_text(name: str, value: Any) -> str:
 
 def _over_config(typed: dict[str, str]) -> Options:
     filed, of_a_run = read_config(Path(typed.pop("config"))) if "config" in typed else ({}, False)
-    given = {name: converted(name, text) for name, text in (filed | typed).items()}
+    texts = filed | typed
+    if find_lr := texts.get("lr", "").lower() == "auto":
+        del texts["lr"]
+    given = {name: converted(name, text) for name, text in texts.items()}
     if "augment" in typed and not given["augment"]:
         given = {k: v for k, v in given.items() if k in typed or k not in section("augmentation")}
-    for name in ("recipe", "augment") if of_a_run else ():
+    for name in ("recipe", "effort", "augment") if of_a_run else ():
         if given[name] and given[name] != converted(name, filed[name]):
             raise UserError(
                 f"{flag(name)} cannot change a --config that already holds every setting. "
@@ -79,7 +83,8 @@ def _over_config(typed: dict[str, str]) -> Options:
         del given["precision"]
     if "data" not in given:
         raise UserError("Say what to train on, as in --data digits or --data ~/photos. See --help.")
-    return Options(given, frozenset(typed), frozenset(filed.keys() - typed if of_a_run else ()))
+    stored = frozenset(filed.keys() - typed if of_a_run else ())
+    return Options(given, frozenset(typed), stored, find_lr)
 
 
 def with_hyphens(word: str) -> str:

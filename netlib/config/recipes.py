@@ -1,18 +1,19 @@
 """Where unset options come from: one tuned rule, or the tutorials' settings."""
 
 import math
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 from netlib.base.errors import UserError
 from netlib.config.settings import Given, Settings, cache_folder, data_folder
+from netlib.config.transfer import BACKBONE, EFFORTS, first_plan
 from netlib.data.augment import Augmentation
 from netlib.data.outline import Outline
 from netlib.data.sources.catalogue import CATALOGUE
 from netlib.models.own import is_own
 from netlib.models.registry import architecture, check_size
-from netlib.tasks.task import Task
+from netlib.models.spec import Spec
 
 NO_AUGMENTATION = {entry.name: 0.0 for entry in fields(Augmentation)}
 PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0, "jitter": 0.2}
@@ -62,13 +63,22 @@ CLASSIC: dict[str, Given] = {
 }
 
 
-def resolve(given: Given, outline: Outline, device: Device) -> Settings:
-    """Every setting, with what the user gave on top of the recipe. `refine` has the last word."""
-    chosen = _choose_model(given, outline, device) | given
+def resolve(
+    given: Given, outline: Outline, device: Device, earlier: Spec | None = None
+) -> Settings:
+    """Every setting, with what the user gave on top of the recipe and of an `earlier` run.
+
+    A new run may still change the recipe's part, once it has seen the images.
+    """
+    chosen = (_inherited(earlier, given) if earlier else _choose_model(given)) | given
+    architecture(chosen["model"])  # refuses an unknown one
     if given.get("recipe") == "classic":
         recipe = _classic(chosen["model"])
     else:
-        recipe = _tuned(chosen, outline, device)
+        pretrained = (
+            earlier.pretrained or chosen.get("freeze") if earlier else chosen.get("pretrained")
+        )
+        recipe = _tuned(chosen, outline, device, bool(pretrained), is_automatic(given))
     if not given.get("augment", True):
         recipe = recipe | NO_AUGMENTATION
     precision: Given = {"precision": device.precision}
@@ -81,11 +91,9 @@ def resolve(given: Given, outline: Outline, device: Device) -> Settings:
     return Settings(**settings | _absolute_paths(settings))
 
 
-def refine(settings: Settings, given: Given, task: Task) -> Settings:
-    """The choices that must wait until the images are decoded and split."""
-    if settings.recipe == "tuned" and task.skewed and "balance" not in given:
-        return replace(settings, balance="weight")
-    return settings
+def is_automatic(given: Given) -> bool:
+    """Whether the model is ours to choose, and to tune as the data asks."""
+    return not given.keys() & {"model", "weights"} and given.get("pretrained", True)
 
 
 def _absolute_paths(settings: Given) -> Given:
@@ -101,20 +109,36 @@ def _absolute_paths(settings: Given) -> Given:
     return {name: str(path) for name, path in paths.items()}
 
 
-def _choose_model(given: Given, outline: Outline, device: Device) -> Given:
+def _inherited(earlier: Spec, given: Given) -> Given:
+    model = given.get("model", earlier.name)
+    if is_own(earlier.name) and not is_own(given.get("model", "")):
+        raise UserError(
+            f"{given['weights']} holds the weights of your own network, {earlier.name}. Name its "
+            "function again: --model package.module:function, or model=function from Python."
+        )
+    if model != earlier.name and not is_own(earlier.name):
+        raise UserError(f"{given['weights']} holds a {earlier.name}. Leave out --model {model}.")
+    if is_own(model) and given.get("freeze"):
+        raise UserError(f"--freeze is for netlib's models. Freeze layers in {model} itself.")
+    kept = {name: getattr(earlier, name) for name in ("image_size", "fit", "interpolation")}
+    return kept | {"model": model, "pretrained": True, "inherit": True}
+
+
+def _choose_model(given: Given) -> Given:
     if is_own(given.get("model", "")) and any(map(given.get, ("pretrained", "weights", "freeze"))):
         raise UserError(
             "--pretrained, --weights and --freeze are for netlib's models. "
             f"Load and freeze the layers of {given['model']} in that function."
         )
+    if given.get("inherit") and "weights" in given:
+        raise UserError(
+            f"--inherit needs a netlib run or model, and {given['weights']} is neither."
+        )
     if "model" in given:
         return {"pretrained": "weights" in given}
     if "weights" in given or given.get("recipe") == "classic":
-        raise UserError("--weights and --recipe classic need a --model.")
-    if not given.get("pretrained", True):
-        return {"model": "fastnet"}
-    model = "resnet50" if device.gpu or outline.count <= 5000 else "resnet18"
-    return {"model": model, "pretrained": True, "freeze": not device.gpu or outline.count < 1000}
+        raise UserError("--recipe classic, and --weights that are not a run's, need a --model.")
+    return {"model": BACKBONE, "pretrained": True} if is_automatic(given) else {"model": "fastnet"}
 
 
 def _classic(model: str) -> Given:
@@ -123,12 +147,16 @@ def _classic(model: str) -> Given:
     return CLASSIC[model]
 
 
-def _tuned(chosen: Given, outline: Outline, device: Device) -> Given:
-    rule = (
-        _transfer(chosen, outline)
-        if chosen["pretrained"]
-        else _from_scratch(chosen, outline, device)
-    )
+def _tuned(
+    chosen: Given, outline: Outline, device: Device, pretrained: bool, automatic: bool
+) -> Given:
+    if pretrained:
+        rule = first_plan(chosen, outline, device.gpu, automatic)
+    else:
+        rule = _from_scratch(chosen, outline, device)
+    if not automatic or chosen.get("freeze"):
+        length = EFFORTS[chosen.get("effort", "normal")].length
+        rule["epochs"] = math.ceil(length * rule["epochs"])
     common = {"schedule": "onecycle", "warmup": 0.2, "label_smoothing": 0.1, "weight_decay": 0.05}
     if chosen.get("optimizer") in ("sgd", "adam"):  # their decay is a penalty on the loss
         common["weight_decay"] = 5e-4 if chosen["optimizer"] == "sgd" else 0.0
@@ -137,28 +165,12 @@ def _tuned(chosen: Given, outline: Outline, device: Device) -> Given:
     return common | rule
 
 
-def _transfer(chosen: Given, outline: Outline) -> Given:
-    size = 224 if outline.side > 64 or chosen["model"].startswith("timm/") else 128
-    if chosen.get("freeze"):
-        batch = _batch(outline, 32, 256)
-        lr = 1e-4 if chosen.get("train_dense") and architecture(chosen["model"]).dense else 2e-3
-        return {
-            "image_size": size,
-            "batch_size": batch,
-            "lr": lr,
-            "epochs": _epochs(outline, batch, 300, 10),
-        }
-    batch = _batch(outline, 16, 128)
-    rule = {"image_size": size, "batch_size": batch, "epochs": _epochs(outline, batch, 150, 3)}
-    return rule | {"lr": 2e-3, "backbone_lr_scale": 0.1, "hflip": 0.5, "shift": 0.05, "scale": 0.1}
-
-
 def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:
     model = architecture(chosen["model"])
     family = FAMILIES[model.family]
     largest = 32 if model.family == "lenet" else 128 if device.gpu else 64
     size = min(largest, max(32, outline.side // 128 * 32)) if outline.side > 32 else outline.side
-    batch = _batch(outline, 64, 256)
+    batch = outline.batch(64, 256)
     rule = {
         "image_size": max(size, model.min_size, family.smallest_size),
         "batch_size": batch,
@@ -166,10 +178,10 @@ def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:
         "lr": family.lr,
     }
     # Photos vary endlessly and repay long, augmented training. Small grey images are mostly
-    # staged or scanned: a flip may change their class, and a few passes learn them.
+    # staged or scanned, and a few passes learn them. A flip stays only if the data allows it.
     if outline.side > 128 or not outline.grey:
-        return rule | PHOTO_AUGMENTATION | {"epochs": _epochs(outline, batch, 1500, 20)}
-    rule["hflip"] = 0.5 * (chosen["data"] in CATALOGUE and CATALOGUE[chosen["data"]].mirrored)
+        return rule | PHOTO_AUGMENTATION | {"epochs": outline.epochs(batch, 1500, 20)}
+    rule["hflip"] = 0.5
     if outline.count >= 10_000:
         rule |= {"epochs": family.epochs, "weight_decay": 0.2}
         if chosen["model"] == "lenet":  # a sigmoid's shallow slope needs large weights
@@ -178,19 +190,9 @@ def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:
             return rule | NO_AUGMENTATION
         # A LeNet has too few weights to profit from harder examples.
         return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
-    rule["epochs"] = _epochs(outline, batch, family.steps, 5)
+    rule["epochs"] = outline.epochs(batch, family.steps, 5)
     # In a run as short as a ResNet's, augmentation only slows learning down.
     return rule if model.family == "resnet" else rule | {"shift": 0.04, "scale": 0.1}
-
-
-def _batch(outline: Outline, smallest: int, largest: int) -> int:
-    """A power of two that leaves an epoch about fifty steps."""
-    return min(largest, max(smallest, 2 ** round(math.log2(max(1, outline.count / 50)))))
-
-
-def _epochs(outline: Outline, batch: int, steps: int, fewest: int) -> int:
-    """Enough for about `steps` steps, so that a small dataset is not left half trained."""
-    return min(100, max(fewest, round(steps * batch / max(1, outline.count))))
 
 
 def augmentation_of(settings: Settings) -> Augmentation:

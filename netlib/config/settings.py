@@ -62,6 +62,9 @@ class Settings:
     fold: str = option("", "K/N: run fold K of an N-fold cross-validation")
     image_size: int = option(224, "side of the square that the model sees", (1, 4096))
     fit: Literal["stretch", "crop", "pad"] = option("stretch", "how an image becomes square")
+    interpolation: Literal["bilinear", "bicubic"] = option(
+        "bilinear", "how an image is resized", since=2
+    )
     balance: Literal["none", "sample", "weight"] = option(
         "none", "even out the classes by sampling or by loss weights"
     )
@@ -74,13 +77,30 @@ class Settings:
         "",
         "lenet, lenet-relu, lenet-bn, lenet-wide, alexnet, vgg16, vgg16-bn, resnet18, resnet50, "
         "cnn4, fastnet, timm/<name> or your own package.module:function; without it, a "
-        "pretrained backbone that suits the data",
+        "pretrained ConvNeXt, fine-tuned as deep as the data needs",
         group="model",
     )
     pretrained: bool = option(False, "start from ImageNet weights")
-    weights: str = option("", "a .safetensors file or Hub repository; implies --pretrained")
+    weights: str = option(
+        "", "an earlier run, a .safetensors file or a Hub repository; implies --pretrained"
+    )
+    inherit: bool = option(
+        False, "go on from the run in --weights; --no-inherit takes only its backbone", since=2
+    )
     freeze: bool = option(False, "train only the head")
     train_dense: bool = option(False, "with --freeze, train VGG's or AlexNet's dense layers too")
+    frozen_stages: int = option(
+        0, "how many of a ConvNeXt's four stages stay as they are", (0, 3), since=2
+    )
+    train_depthwise: bool = option(
+        True, "--no-train-depthwise keeps those kernels, which are slow to train on a CPU", since=2
+    )
+    probe: bool = option(
+        False, "fit a head to the pretrained features first, and never end below it", since=2
+    )
+    head_start: float = option(
+        0.0, "share of the probe's weights that the head starts with", FRACTION, since=2
+    )
     normalize: Literal["auto", "half", "imagenet"] = option(
         "auto", "mean and deviation: the weights' or the data's own, 0.5, or ImageNet's"
     )
@@ -88,14 +108,20 @@ class Settings:
     recipe: Literal["tuned", "classic"] = option(
         "tuned", "where unset options come from", group="training"
     )
+    effort: Literal["quick", "normal", "best"] = option(
+        "normal", "how much computation the tuned recipe spends", since=2
+    )
     epochs: int = option(10, "passes over the training images", AT_LEAST_ONE)
     batch_size: int = option(64, "images per optimizer step, over all processes", AT_LEAST_ONE)
     accumulate: int = option(
         1, "take each batch in this many passes, to save memory", (1, 4096), free=True
     )
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = option("adamw", "the update rule")
-    lr: float = option(1e-3, "peak learning rate", RATE)
+    lr: float = option(1e-3, "peak learning rate; auto finds one in a short range test", RATE)
     backbone_lr_scale: float = option(1.0, "the share of the rate for all layers but the head")
+    layer_decay: float = option(
+        1.0, "each block of the backbone gets this share of the next one's rate", FRACTION, since=2
+    )
     momentum: float = option(0.9, "of SGD and Muon; Adam's first beta", (0, 0.9999))
     weight_decay: float = option(0.0, "on weights, never on biases or normalisation layers")
     clip_grad: float = option(0.0, "largest gradient norm; 0 turns clipping off", RATE)
@@ -109,6 +135,9 @@ class Settings:
     patience: int = option(
         0, "stop after this many epochs without a better score; 0 never does", (0, 10**9)
     )
+    keep: Literal["best", "latest"] = option(
+        "best", "the epoch that scores best, or the latest that is not clearly worse", since=2
+    )
     seed: int = option(0, "fixes split, initial weights, order and augmentation", (0, 2**32 - 1))
 
     augment: bool = option(
@@ -116,6 +145,7 @@ class Settings:
     )
     hflip: float = option(0.0, "chance of a left-right flip", FRACTION)
     vflip: float = option(0.0, "chance of an upside-down flip", FRACTION)
+    transpose: float = option(0.0, "chance of a flip over the diagonal", FRACTION, since=2)
     rotate: float = option(0.0, "largest turn, in degrees", (0, 180))
     shift: float = option(0.0, "largest shift, as a share of the side", FRACTION)
     scale: float = option(0.0, "largest zoom in or out, as a share", (0, 0.9))
@@ -124,6 +154,9 @@ class Settings:
     erase: float = option(0.0, "chance of a blacked-out rectangle", FRACTION)
     mixup: float = option(0.0, "alpha of mixup; 0 is off")
     cutmix: float = option(0.0, "alpha of cutmix; 0 is off")
+    views: int = option(
+        1, "1, 2, 4 or 8 flipped views to predict from, if validation gains", (1, 8), since=2
+    )
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
         "auto", "auto is the fastest that the hardware does natively", group="hardware"
@@ -170,6 +203,13 @@ class Settings:
             raise UserError("--freeze needs --pretrained: frozen random weights learn nothing.")
         if self.weights and not self.pretrained:
             raise UserError("--weights and --no-pretrained contradict each other.")
+        for name in ("probe", "frozen_stages"):
+            if getattr(self, name) and not self.pretrained:
+                raise UserError(f"{flag(name)} needs --pretrained.")
+        if self.probe and ":" in self.model and not self.model.startswith("timm/"):
+            raise UserError("--probe is for netlib's models, whose head it can replace.")
+        if self.views not in (1, 2, 4, 8):
+            raise UserError(f"--views takes 1, 2, 4 or 8, not {self.views}.")
         if self.val_fraction + self.test_fraction >= 1:
             raise UserError("--val-fraction and --test-fraction leave nothing to train on.")
         if self.split == "arc" and self.data != "coil20":

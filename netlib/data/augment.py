@@ -29,6 +29,7 @@ class Augmentation:
     erase: float = 0
     mixup: float = 0
     cutmix: float = 0
+    transpose: float = 0
 
     @property
     def active(self) -> bool:
@@ -39,13 +40,16 @@ class Augmentation:
             return random.uniform(-limit, limit, (count, *shape))
 
         drawn = {}
-        if self.hflip or self.vflip or self.rotate or self.shift or self.scale:
+        if self.hflip or self.vflip or self.transpose or self.rotate or self.shift or self.scale:
             flips = random.random((count, 2)) < (self.hflip, self.vflip)
             # Whole pixels, so that a shift alone does not blur.
             shift = within(self.shift * size, 2).round()
             drawn["warp"] = warp_matrices(
                 flips, within(self.rotate), shift, 1 + within(self.scale), size
             )
+        if self.transpose:
+            swapped = random.random(count) < self.transpose
+            drawn["warp"][swapped] = drawn["warp"][swapped, ::-1]
         if self.jitter:
             drawn["jitter"] = 1 + within(self.jitter, 3)
         if self.hue:

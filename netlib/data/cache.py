@@ -19,7 +19,7 @@ from netlib.data.decode import RECORD, Chunk, Shape, full_digest
 from netlib.data.index import Index
 from netlib.data.store import ImageStore, OnTheFly
 
-DECODER_VERSION = 2  # raise it when the same file would give other pixels
+DECODER_VERSION = 3  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
 DISK_SHARE = 0.8  # of the free space that one cache may take
@@ -53,7 +53,7 @@ def cached_images(
             _build(folder, state, index, shape, threads, observer)
         if not wanted.channels:
             shape = _even_out_depth(folder, state, index, shape, threads, observer)
-        digests = np.fromfile(folder / "records", RECORD)["digest"]
+        records = np.fromfile(folder / "records", RECORD)
         unreadable = dict(state.unreadable)
         pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, set(unreadable), threads)
         if state.stored:
@@ -61,7 +61,7 @@ def cached_images(
             pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=layout))
         else:
             observer.notice(f"No room for a cache in {cache_dir}: decoding images on the fly.")
-    return ImageStore(index, pixels, shape, digests, unreadable, key)
+    return ImageStore(index, pixels, shape, records["digest"], unreadable, key, records["content"])
 
 
 def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:

@@ -93,11 +93,17 @@ def label_rows(
     return labels, [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
 
 
-def split_dataset(images: ImageStore, rule: SplitRule, observer: Observer) -> Dataset:
+def split_dataset(
+    images: ImageStore, rule: SplitRule, observer: Observer, learnt: np.ndarray | None = None
+) -> Dataset:
+    """`learnt` says of each row whether an earlier run trained on it."""
     index = images.index
     rows, skipped = readable_rows(images, observer)
     entries = [index.entries[row] for row in rows]
-    splits, dropped = assign_splits(entries, images.digests[rows].tolist(), rule)
+    known = set() if learnt is None else set(np.flatnonzero(learnt[rows]).tolist())
+    if known:
+        observer.notice(f"The earlier run trained on {len(known):,} of the images; none is scored.")
+    splits, dropped = assign_splits(entries, images.digests[rows].tolist(), rule, known)
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
         observer.notice(
@@ -116,6 +122,11 @@ def split_dataset(images: ImageStore, rule: SplitRule, observer: Observer) -> Da
     used, names = np.array(list(split_of)), np.array(list(split_of.values()))
     by_split = {split: used[(names == split) & (labels[used] >= 0)] for split in SPLITS}
     for split, members in by_split.items():
+        if not len(members) and known:
+            raise UserError(
+                f"No image is left for the {split} split: the earlier run trained on too many of "
+                "them. Add new images, or those that it was validated and tested on."
+            )
         if not len(members):
             raise UserError(
                 f"No image is left for the {split} split. It needs a class that is also in train; "

@@ -51,6 +51,7 @@ class Shape:
     channels: int = 0  # until the files have been seen
     fit: str = "stretch"  # or crop, or pad
     white: float = 0.0  # in images of over 8 bits, the least value that may count as white
+    interpolation: str = "bilinear"
 
     @property
     def dimensions(self) -> tuple[int, int, int]:
@@ -63,6 +64,7 @@ class Decoded(NamedTuple):
     area: int  # of the picture in the file
     reduced: bool  # the digest is of a JPEG decoded below its full size
     white: float  # the value that became 255, or 0 for an 8-bit image
+    content: int  # a digest of a JPEG's bytes, which no size changes; else 0
 
 
 class Chunk(NamedTuple):
@@ -71,7 +73,9 @@ class Chunk(NamedTuple):
     unreadable: dict[int, str]  # why, by row
 
 
-RECORD = np.dtype([("digest", "<u8"), ("area", "<u4"), ("reduced", "?"), ("white", "<f8")])
+RECORD = np.dtype(
+    [("digest", "<u8"), ("area", "<u4"), ("reduced", "?"), ("white", "<f8"), ("content", "<u8")]
+)
 
 
 def decode_all(pictures: Sequence[Picture], shape: Shape) -> Chunk:
@@ -90,11 +94,11 @@ def decode_all(pictures: Sequence[Picture], shape: Shape) -> Chunk:
 
 def decode(given: Picture, shape: Shape) -> Decoded:
     with _opened(given, shape.white) as image:
-        area = image.width * image.height
+        area, content = image.width * image.height, _jpeg_digest(image)
         image.draft(None, (shape.size, shape.size))  # does nothing to one that is loaded
         reduced = image.width * image.height < area
         picture, white = _as_seen(image, shape.white)
-        return Decoded(resized(picture, shape), _digest(picture), area, reduced, white)
+        return Decoded(resized(picture, shape), _digest(picture), area, reduced, white, content)
 
 
 def full_digest(picture: Picture) -> int:
@@ -112,7 +116,7 @@ def peek(path: str) -> tuple[int, bool] | None:
 
 
 def resized(picture: Image.Image, shape: Shape) -> np.ndarray:
-    square, smooth = (shape.size, shape.size), Image.Resampling.BILINEAR
+    square, smooth = (shape.size, shape.size), Image.Resampling[shape.interpolation.upper()]
     if shape.fit == "crop":
         picture = ImageOps.fit(picture, square, smooth)
     elif shape.fit == "pad":
@@ -251,6 +255,14 @@ def _eight_bit(values: np.ndarray, least_white: float) -> tuple[Image.Image, flo
     brightest = max(float(values.max()), least_white)
     white = float(next((white for white in whites if brightest <= white), brightest))
     return Image.fromarray((values * (255 / white)).round().astype(np.uint8)), white
+
+
+def _jpeg_digest(image: Image.Image) -> int:
+    file = getattr(image, "fp", None)  # none once it is loaded
+    if file is None or image.format not in ("JPEG", "MPO"):
+        return 0
+    file.seek(0)
+    return xxhash.xxh3_64_intdigest(file.read())
 
 
 def _digest(picture: Image.Image) -> int:

@@ -28,9 +28,9 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def as_input(stored: Tensor) -> Tensor:
-    """uint8 N x H x W x C becomes float N x C x H x W, from 0 to 1. Features pass unchanged."""
+    """N x H x W x C becomes N x C x H x W, and pixels become floats from 0 to 1."""
     if stored.dtype != torch.uint8:
-        return stored
+        return stored.permute(0, 3, 1, 2) if stored.ndim == 4 else stored
     return stored.permute(0, 3, 1, 2).float().div_(255)
 
 
@@ -43,8 +43,16 @@ class Feed:
         device: torch.device,
         resident: bool | None = None,
         size: int = 0,
+        rows: np.ndarray | None = None,
     ) -> None:
-        """Images are brought to `size`, if one is given and they are stored at another."""
+        """Images are brought to `size`, if one is given and they are stored at another.
+
+        `rows` are those that `stored` holds, in its order, if it does not hold them all.
+        """
+        self._places = None
+        if rows is not None:
+            self._places = np.full(rows.max() + 1, len(rows))
+            self._places[rows] = np.arange(len(rows))
         self.device, self._stored, self._size = device, stored, size
         self._on_device: Tensor | None = None
         self.prefetched = True
@@ -59,6 +67,7 @@ class Feed:
         self.prefetched = not resident and not (device.type == "cpu" and in_memory)
 
     def read(self, rows: np.ndarray) -> Tensor:
+        rows = rows if self._places is None else self._places[rows]
         if self._on_device is not None:
             stored = self._on_device[to_device(rows, self.device)]
         else:

@@ -38,3 +38,9 @@ class Order:
 def share(count: int, part: int, parts: int) -> range:
     """One of `parts` nearly equal, consecutive stretches of `count` items. It may be empty."""
     return range(count * part // parts, count * (part + 1) // parts)
+
+
+def first_of_each_class(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of `rows` for each class, class after class."""
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    return rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < count]

@@ -1,5 +1,6 @@
 """A first look at the data, from names and a few headers: what a recipe goes by."""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -13,6 +14,14 @@ class Outline:
     count: int  # of the images that may be trained on
     side: int  # the typical shorter side, in pixels
     grey: bool
+
+    def batch(self, smallest: int, largest: int, steps: int = 50) -> int:
+        """A power of two that leaves an epoch about `steps` steps."""
+        return min(largest, max(smallest, 2 ** round(math.log2(max(1, self.count / steps)))))
+
+    def epochs(self, batch: int, steps: int, fewest: int, most: int = 100) -> int:
+        """Enough for about `steps` steps, so that a small dataset is not left half trained."""
+        return min(most, max(fewest, round(steps * batch / max(1, self.count))))
 
 
 def outline_of(index: Index) -> Outline:

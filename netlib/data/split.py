@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 
 import xxhash
@@ -35,13 +35,24 @@ def split_named(name: str) -> str:
 
 
 def assign_splits(
-    entries: Sequence[Entry], digests: Sequence[Hashable], rule: SplitRule
+    entries: Sequence[Entry],
+    digests: Sequence[Hashable],
+    rule: SplitRule,
+    learnt: Set[int] = frozenset(),
 ) -> tuple[list[str], dict[int, str]]:
-    """Each entry's split, and the reason for each row that must be dropped to avoid a leak."""
+    """Each entry's split, and the reason for each row that must be dropped to avoid a leak.
+
+    An earlier run trained on the `learnt` rows, so they and their groups can only be trained on.
+    """
     splits = [entry.split or "train" for entry in entries]
     dropped = _contradictions(entries, digests, splits)
-    pool = []
+    pool, bound = [], []
     for unit in _units(entries, digests):
+        if not learnt.isdisjoint(unit):
+            scored = (row for row in unit if splits[row] != "train")
+            dropped |= dict.fromkeys(scored, "the earlier run trained on it or its group")
+            bound += [row for row in unit if row not in dropped]
+            continue
         if len(unit) > 1:
             keeper = max(unit, key=lambda row: SPLITS.index(splits[row]))
             for row in unit:
@@ -54,7 +65,8 @@ def assign_splits(
     pool.sort(key=lambda unit: _lot(min([entries[row].name for row in unit]), rule.seed))
 
     labels = [entry.label for entry in entries]
-    sizes = Counter(labels[row] for unit in pool for row in unit)
+    free = Counter(labels[row] for unit in pool for row in unit)
+    in_train = Counter(labels[row] for row in bound)
     shares = {"test": rule.test_fraction, "val": rule.val_fraction}
     needed = [split for split in shares if split not in splits]
     if rule.fold and not needed:
@@ -63,7 +75,11 @@ def assign_splits(
         if rule.fold and split == needed[0]:
             taken = _fold(pool, labels, *rule.fold)
         else:
-            taken = _take(pool, labels, _quotas(sizes, shares[split], rule.seed))
+            quotas = _quotas(free + in_train, shares[split], rule.seed)
+            for label in in_train if split != needed[-1] else ():  # leave some for the other split
+                fair = round(free[label] * shares[split] / sum(shares.values()))
+                quotas[label] = min(quotas[label], fair)
+            taken = _take(pool, labels, quotas, in_train)
         for unit in taken:
             for row in unit:
                 splits[row] = split
@@ -123,9 +139,11 @@ def _quotas(sizes: Counter[str], share: float, seed: int) -> dict[str, int]:
     return quotas
 
 
-def _take(pool: list[Unit], labels: Sequence[str], quotas: dict[str, int]) -> list[Unit]:
+def _take(
+    pool: list[Unit], labels: Sequence[str], quotas: dict[str, int], in_train: Counter[str]
+) -> list[Unit]:
     """Units that bring the classes nearer their quotas and leave each something to train on."""
-    left = Counter(labels[row] for unit in pool for row in unit)
+    left = in_train + Counter(labels[row] for unit in pool for row in unit)
     taken: list[Unit] = []
     too_big: list[Unit] = []
     for unit in pool:

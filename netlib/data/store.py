@@ -40,6 +40,15 @@ class ImageStore:
     digests: np.ndarray  # equal for images with the same pixels
     unreadable: dict[int, str]
     key: str  # of the files and the decoder
+    contents: np.ndarray  # equal for JPEGs with the same bytes, at whatever size; 0 for the rest
+
+    def marks(self, rows: np.ndarray) -> np.ndarray:
+        """Sorted numbers by which another run can know these images again."""
+        return np.setdiff1d([self.digests[rows], self.contents[rows]], np.zeros(1, np.uint64))
+
+    def among(self, marks: np.ndarray) -> np.ndarray:
+        """For each row, whether it is one of the images that gave `marks`."""
+        return np.isin(self.digests, marks) | np.isin(self.contents, marks)
 
     @cached_property
     def identity(self) -> str:

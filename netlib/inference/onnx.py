@@ -24,7 +24,7 @@ def write_onnx(model: Classifier, path: Path) -> None:
     spec, plain = model.spec, model.folded(torch.float32)
     if plain.channels_last:
         plain.to(memory_format=torch.contiguous_format)
-    module = Calibrated(plain, spec.temperature).eval()
+    module = Calibrated(plain, spec.temperature, spec.views).eval()
     images = torch.zeros(2, spec.channels, spec.image_size, spec.image_size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:

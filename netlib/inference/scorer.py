@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from netlib.base.errors import UserError
 from netlib.data.feed import Feed
 from netlib.data.order import share
+from netlib.data.symmetry import view
 from netlib.models.classifier import Classifier
 from netlib.runtime.hardware import DTYPES, autocast, inference_batch
 from netlib.runtime.team import Team
@@ -24,13 +25,15 @@ class NotFinite(UserError):
 class Calibrated(nn.Module):
     """All that lies between a batch and its logits, as one module that can be exported."""
 
-    def __init__(self, network: nn.Module, temperature: float) -> None:
+    def __init__(self, network: nn.Module, temperature: float, views: int) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network, self.temperature, self.views = network, temperature, views
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.network(inputs).float()
-        return logits / self.temperature
+        for number in range(1, self.views):
+            logits = logits + self.network(view(inputs, number)).float()
+        return logits / (self.temperature * self.views)
 
 
 class Scorer:
@@ -41,17 +44,18 @@ class Scorer:
         precision: str,
         image_size: int,
         temperature: float = 1.0,
+        views: int = 1,
     ) -> None:
         """`network` is never the DDP wrapper, which would hang on a process with no rows."""
-        self.module = Calibrated(network, temperature)
+        self.module = Calibrated(network, temperature, views)
         self.batch_size = inference_batch(team.device, image_size)
         self.device, self._team, self._precision = team.device, team, precision
 
     @classmethod
     def of(cls, model: Classifier, team: Team, precision: str) -> Self:
         """For a model whose training is over."""
-        fastest = model.for_inference(DTYPES[precision], team.device)
-        return cls(fastest, team, precision, model.spec.image_size, model.spec.temperature)
+        fastest, spec = model.for_inference(DTYPES[precision], team.device), model.spec
+        return cls(fastest, team, precision, spec.image_size, spec.temperature, spec.views)
 
     def logits(self, feed: Feed, rows: np.ndarray, task: str = "") -> Tensor:
         """In the order of `rows`, on the host of every process. `task` names a progress bar."""

@@ -35,4 +35,4 @@ def scorer_for(model: Classifier, observer: Observer = SILENT) -> Scorer:
 
 
 def shape_of(spec: Spec) -> Shape:
-    return Shape(spec.image_size, spec.channels, spec.fit, spec.white)
+    return Shape(spec.image_size, spec.channels, spec.fit, spec.white, spec.interpolation)

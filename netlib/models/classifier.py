@@ -66,21 +66,45 @@ class Classifier(nn.Sequential):
         if spec.pretrained:  # a random head would send noise into good features
             for parameter in self.head.parameters():
                 nn.init.zeros_(parameter)
-        self._frozen_stages = 0
+        self._frozen_parts = 0
         if body.channels_last:
             self.to(memory_format=layout)
         self.train()
 
     def freeze(self, train_dense: bool) -> None:
-        self._frozen_stages = 2 if train_dense else 3
+        self._freeze_below(len(self.parts()) - (2 if train_dense else 1))
+
+    def freeze_stages(self, count: int) -> None:
+        self._freeze_below(1 + count)
+
+    def freeze_depthwise(self) -> None:
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                layer.requires_grad_(False)
+
+    def _freeze_below(self, part: int) -> None:
+        self._frozen_parts = part
         self.frozen_part().requires_grad_(False)
         self.train()
 
+    def stages(self) -> list[nn.Module]:
+        """The backbone as a chain. Only a ConvNeXt is known to be one, and is cut into several."""
+        backbone: Any = self.backbone
+        if type(backbone).__name__ != "ConvNeXt" or not isinstance(self.head, Head):
+            return [backbone]
+        first, *middle, last = backbone.stages
+        top = nn.Sequential(last, backbone.norm_pre, backbone.head)
+        return [nn.Sequential(backbone.stem, first), *middle, top]
+
+    def parts(self) -> list[nn.Module]:
+        """One after another, they are the model."""
+        return [self.normalise, *self.stages(), self.dense, self.head]
+
     def frozen_part(self) -> nn.Sequential:
-        return nn.Sequential(*list(self)[: self._frozen_stages])
+        return nn.Sequential(*self.parts()[: self._frozen_parts])
 
     def trained_part(self) -> nn.Sequential:
-        return nn.Sequential(*list(self)[self._frozen_stages :])
+        return nn.Sequential(*self.parts()[self._frozen_parts :])
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

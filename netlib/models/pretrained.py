@@ -1,6 +1,7 @@
 """ImageNet weights: their normalisation, and loading them whole or not at all."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -11,16 +12,20 @@ from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Body, Normalisation
 TIMM_VGG_DENSE = {"0": "pre_logits.fc1", "3": "pre_logits.fc2"}
 
 
+def timm_config(name: str, source: str) -> Any:
+    """How timm's weights were trained, or None for a model that is not timm's."""
+    if not name.startswith("timm/"):
+        return None
+    import timm
+
+    known = source.startswith("timm/") and timm.is_model_pretrained(source.removeprefix("timm/"))
+    return timm.get_pretrained_cfg((source if known else name).removeprefix("timm/"))
+
+
 def normalisation_of(name: str, source: str) -> Normalisation:
     """The mean and deviation that the weights were trained with."""
-    import_name = source if source.startswith("timm/") and name.startswith("timm/") else name
-    if import_name.startswith("timm/"):
-        import timm
-
-        bare = import_name.removeprefix("timm/")
-        if config := timm.get_pretrained_cfg(bare):
-            return tuple(config.mean), tuple(config.std)
-    return IMAGENET_MEAN, IMAGENET_STD
+    config = timm_config(name, source)
+    return (tuple(config.mean), tuple(config.std)) if config else (IMAGENET_MEAN, IMAGENET_STD)
 
 
 def load_backbone(body: Body, path: Path, name: str) -> None:

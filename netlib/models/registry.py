@@ -1,12 +1,15 @@
 """The models that `--model` knows, and the one function that builds any of them."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from netlib.base.errors import UserError, nearest_hint
 from netlib.models import small, standard
@@ -14,6 +17,7 @@ from netlib.models.classifier import Classifier
 from netlib.models.own import is_own
 from netlib.models.pretrained import load_backbone
 from netlib.models.spec import Body, Spec
+from netlib.models.tensor_file import is_ours
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ MODELS = {
     "fastnet": Architecture(small.fastnet, "compact", 8, dense=False),
 }
 OWN = Architecture(None, "own", 1, dense=False)
+DRAWS = ("kaiming_uniform_", "uniform_", "normal_", "erfinv_")
 
 
 def architecture(name: str) -> Architecture:
@@ -86,12 +91,25 @@ def blank_body(spec: Spec) -> Body:
     chosen = architecture(spec.name)
     assert chosen.body is not None
     if chosen.family == "timm":  # these hold buffers that no weight file restores
-        return chosen.body(spec)
+        with _Undrawn():
+            return chosen.body(spec)
     with torch.device("meta"):
         body = chosen.body(spec)
     for part in (body.backbone, body.dense):
         part.to_empty(device="cpu")
     return body
+
+
+class _Undrawn(TorchFunctionMode):
+    """Leaves out the random draws for parameters that a file is about to fill."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        target = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(target, nn.Parameter) and getattr(function, "__name__", "") in DRAWS:
+            return target
+        return function(*args, **kwargs or {})
 
 
 def _initialise(body: Body) -> None:
@@ -116,7 +134,12 @@ def _initialise(body: Body) -> None:
 
 def _timm_body(spec: Spec, weights: Path | None) -> Body:
     try:
-        body = standard.timm_network(spec, str(weights) if weights else None)
+        if weights and is_ours(weights):  # it has our keys, which timm cannot read
+            body = blank_body(spec)
+            load_backbone(body, weights, spec.name)
+        else:
+            with _Undrawn() if weights else contextlib.nullcontext():
+                body = standard.timm_network(spec, str(weights) if weights else None)
     except (RuntimeError, KeyError, AssertionError, ValueError) as error:
         cause = " ".join(str(error).split())[:200]
         source = f" from {weights}" if weights else ""

@@ -1,8 +1,11 @@
 """model.safetensors: weights, and the metadata that makes them enough to predict."""
 
+import base64
 import json
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from netlib.base.errors import UserError, damaged
@@ -13,9 +16,10 @@ from netlib.models.spec import Spec
 from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
 
 FORMAT_VERSION = 2
+MOST_MARKS = 8_000_000  # safetensors allows 100 MB of metadata
 SECTIONS = {
-    "architecture": ("name", "task", "pretrained", "precision"),
-    "preprocessing": ("image_size", "channels", "fit", "white", "mean", "std"),
+    "architecture": ("name", "task", "pretrained", "precision", "views"),
+    "preprocessing": ("image_size", "channels", "fit", "interpolation", "white", "mean", "std"),
 }
 
 
@@ -29,11 +33,22 @@ def metadata_of(spec: Spec) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in values.items()}
 
 
-def save_model(model: Classifier, path: Path) -> None:
-    write_tensors(path, model.state_dict(), metadata_of(model.spec))
+def save_model(model: Classifier, path: Path, trained_on: np.ndarray | None = None) -> None:
+    """`trained_on` are the marks of the training images, which a later run must not score."""
+    metadata = metadata_of(model.spec)
+    if trained_on is not None and len(trained_on) <= MOST_MARKS:
+        marks = base64.b64encode(trained_on.astype("<u8").tobytes())
+        metadata["trained_on"] = json.dumps(marks.decode())
+    write_tensors(path, model.state_dict(), metadata)
 
 
-def read_model(path: Path) -> tuple[Spec, dict[str, Tensor]]:
+class SavedModel(NamedTuple):
+    spec: Spec
+    tensors: dict[str, Tensor]
+    trained_on: np.ndarray | None
+
+
+def read_model(path: Path) -> SavedModel:
     """What format 1 does not state takes `Spec`'s default."""
     try:
         tensors, metadata = read_tensors(path, FORMAT_VERSION)
@@ -41,14 +56,16 @@ def read_model(path: Path) -> tuple[Spec, dict[str, Tensor]]:
         stored = values["architecture"] | values["preprocessing"]
         stored |= {key: tuple(stored[key]) for key in ("mean", "std")}
         spec = Spec(classes=tuple(values["classes"]), temperature=values["temperature"], **stored)
+        marks = values.get("trained_on")
+        trained_on = None if marks is None else np.frombuffer(base64.b64decode(marks), "<u8")
     except DAMAGE:
         raise damaged(path, "model") from None
-    return spec, tensors
+    return SavedModel(spec, tensors, trained_on)
 
 
 def load_model(path: Path, function: NetworkFunction | None = None) -> Classifier:
     """`function` makes the user's own network. The file names it, but is not trusted to."""
-    spec, tensors = read_model(path)
+    spec, tensors, _ = read_model(path)
     if is_own(spec.name) and function is None:
         raise UserError(
             f"{path} holds the weights of your own network, {spec.name}. Name its function "

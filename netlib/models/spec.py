@@ -23,6 +23,8 @@ class Spec:
     temperature: float = 1.0  # logits are divided by it to give calibrated confidence
     white: float = 0.0  # of the training images that had over 8 bits
     task: str = "single-label"
+    interpolation: str = "bilinear"
+    views: int = 1  # flipped views of an image, over which the logits are averaged
 
     @property
     def network_channels(self) -> int:

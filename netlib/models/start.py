@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from netlib.base.errors import UserError
+from netlib.base.observer import Observer
+from netlib.data.decode import Shape
+from netlib.data.store import ImageStore
 from netlib.models.classifier import Classifier
 from netlib.models.own import NetworkFunction, own_body, structure_of
 from netlib.models.pretrained import normalisation_of
@@ -23,6 +27,17 @@ class Start:
     def normalisation(self, name: str) -> Normalisation | None:
         """None leaves it to the data."""
         return None
+
+    def shape(self, wanted: Shape) -> Shape:
+        return wanted
+
+    def learnt(self, images: ImageStore, observer: Observer) -> np.ndarray | None:
+        """For each row, whether the start has been trained on it."""
+        return None
+
+    def marks(self, images: ImageStore, train: np.ndarray) -> np.ndarray:
+        """Of all images that the model will have been trained on."""
+        return images.marks(train)
 
     def build(self, spec: Spec) -> Classifier:
         return build(spec)

@@ -43,6 +43,12 @@ def read_tensors(path: Path, newest_version: int) -> tuple[dict[str, Tensor], di
     return tensors, metadata
 
 
+def is_ours(path: Path) -> bool:
+    """Whether a safetensors file is a model that netlib wrote."""
+    with safe_open(path, "pt") as file:
+        return {"architecture", "preprocessing"} <= {*(file.metadata() or ())}
+
+
 def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
     running = xxhash.xxh3_128()
     for name in sorted(tensors):

@@ -23,7 +23,7 @@ from netlib.data.feed import Feed
 from netlib.data.order import Order
 from netlib.models.classifier import Classifier
 from netlib.report.pictures import confusion_picture, look_inside, picture, sheet
-from netlib.report.plots import Curve, draw_curves
+from netlib.report.plots import Curve, draw_curves, draw_range_test
 from netlib.runtime.hardware import autocast
 
 MISTAKES, GRAD_CAMS, AUGMENTED, CONFUSIONS = 16, 8, 16, 15
@@ -88,6 +88,7 @@ def write_report(
         data_name=Path(settings.data).name,
         settings=asdict(settings),
         curves=_curves(history),
+        range_test=_range_test(result["strategy"].get("range_test")),
         pictures=pictures,
         few_classes=len(classes) <= MAX_TABLE_CLASSES,
         confusions=pairs.most_common(CONFUSIONS),
@@ -116,6 +117,13 @@ def _curves(history: Sequence[Point]) -> str:
     }
     drawn = io.BytesIO()
     draw_curves(panels | {"Learning rate": [Curve("", history, "lr")]}, drawn, "svg")
+    return _data_address("svg+xml", drawn)
+
+
+def _range_test(test: dict[str, Any] | None) -> str:
+    if test is None:
+        return ""
+    draw_range_test(drawn := io.BytesIO(), **test)
     return _data_address("svg+xml", drawn)
 
 

@@ -1,9 +1,10 @@
-"""Curves over epochs, for the report and for comparing runs."""
+"""Curves, for the report and for comparing runs."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from netlib.base.run_files import Point
 
@@ -26,11 +27,7 @@ class Curve(NamedTuple):
 
 def draw_curves(panels: dict[str, list[Curve]], target: Path | IO[bytes], kind: str) -> None:
     """One panel per title, side by side, as an image of the given kind, such as svg or png."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure = Figure(figsize=(11, 9 / len(panels)))
+    with _figure((11, 9 / len(panels)), target, kind) as figure:
         figure.subplots_adjust(left=0.06, right=0.99, bottom=0.15, top=0.9, wspace=0.25)
         for axes, (title, curves) in zip(
             figure.subplots(1, len(panels)), panels.items(), strict=True
@@ -46,4 +43,28 @@ def draw_curves(panels: dict[str, list[Curve]], target: Path | IO[bytes], kind: 
             axes.set_xlabel("epoch")
             if len(curves) > 1:
                 axes.legend(lines, [curve.name for curve in curves], frameon=False)
+
+
+def draw_range_test(
+    target: IO[bytes], rates: Sequence[float], losses: Sequence[float], chosen: float
+) -> None:
+    """As an svg."""
+    with _figure((5.5, 3), target, "svg") as figure:
+        figure.subplots_adjust(bottom=0.16, top=0.97, right=0.98)
+        axes = figure.subplots()
+        axes.semilogx(rates, losses)
+        axes.xaxis.set_major_formatter("{x:g}")  # the usual one needs the math text that is off
+        axes.axvline(chosen, color="C1", label=f"chosen: {chosen:g}")
+        axes.set(xlabel="learning rate", ylabel="training loss")
+        axes.legend(frameon=False)
+
+
+@contextlib.contextmanager
+def _figure(inches: tuple[float, float], target: Path | IO[bytes], kind: str) -> Iterator[Any]:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        figure = Figure(figsize=inches)
+        yield figure
         figure.savefig(target, format=kind)

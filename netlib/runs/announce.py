@@ -8,6 +8,7 @@ from netlib.base.run_files import REPORT
 from netlib.config.recipes import augmentation_of
 from netlib.runs.opening import Run
 from netlib.runtime.job import Job
+from netlib.training.loop import kept_name
 
 
 def opening(run: Run, job: Job) -> list[str]:
@@ -16,8 +17,9 @@ def opening(run: Run, job: Job) -> list[str]:
     colour = "grey" if dataset.images.shape.channels == 1 else "colour"
     start = run.setup.start.description
     start += ", backbone frozen" * settings.freeze
-    if "model" not in run.identity.given:
-        start += "; picked for this data and device, --model overrides it"
+    if not {"model", "weights"} & {*run.identity.given}:
+        start += "; --model picks another"
+    choices = run.identity.choices
     changes = [name for name, amount in asdict(augmentation_of(settings)).items() if amount]
     balance = f", classes balanced by {settings.balance}" * (settings.balance != "none")
     lines = [
@@ -25,6 +27,7 @@ def opening(run: Run, job: Job) -> list[str]:
         f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
         f"{settings.image_size} px {colour}",
         f"Model   {settings.model} ({run.model.parameter_count:,} parameters), {start}",
+        *(f"{key.title():8}{choices[key]}" for key in ("found", "chosen") if key in choices),
         f"Recipe  {settings.recipe}: {counted(settings.epochs, 'epoch')}, "
         f"batch {settings.batch_size}, {settings.optimizer} at {settings.lr:g}, "
         f"{settings.schedule}{balance}; augmentation: {', '.join(changes) or 'none'}",
@@ -36,8 +39,10 @@ def closing(run: Run, result: dict[str, Any]) -> list[str]:
     report = f" (see {REPORT})" if (run.folder / REPORT).exists() else ""
     step = result["diverged_at_step"]
     diverged = f"; the run diverged at step {step}" if step else ""
+    kept = kept_name(run.setup.settings, result["best_epoch"])
+    views = f" from {result['views']} flipped views" * (result["views"] > 1)
     return [
-        f"Best weights  epoch {result['best_epoch']}, val {result['val_accuracy']:.2%}{diverged}",
+        f"Best weights  {kept}, val {result['val_accuracy']:.2%}{views}{diverged}",
         f"Test accuracy {run.setup.task.headline(result, 'test_')}",
         f"Run folder    {run.folder}{report}",
     ]

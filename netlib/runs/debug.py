@@ -65,7 +65,7 @@ def overfit(run: Run, job: Job) -> None:
         "balance": "none",
         **NO_AUGMENTATION,
     }
-    learner, batches = assemble(run.setup.with_settings(**plain), run.model, job)
+    learner, batches = assemble(run.setup.with_settings(**plain), run.model, job, run.probe)
     batch = batches.at(0)
     for step in range(1, OVERFIT_STEPS + 1):
         job.watch.check()
@@ -82,7 +82,7 @@ def overfit(run: Run, job: Job) -> None:
 
 
 def profile(run: Run, given: Given, job: Job) -> None:
-    learner, batches = assemble(run.setup, run.model, job)
+    learner, batches = assemble(run.setup, run.model, job, run.probe)
     wait = torch.cuda.synchronize if job.device.type == "cuda" else lambda: None
 
     def take(steps: range) -> int:

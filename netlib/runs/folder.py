@@ -31,7 +31,12 @@ RESULT_KINDS: dict[str, Any] = {
     "test_interval": list,
 }
 # What format 1 did not state.
-RESULT_DEFAULTS = {"task": "single-label", "diverged_at_step": None}
+RESULT_DEFAULTS: dict[str, Any] = {
+    "task": "single-label",
+    "diverged_at_step": None,
+    "views": 1,
+    "strategy": {},
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Identity:
     given: list[str]  # the settings that the user chose
     data: dict[str, str]  # a count and fingerprint per split
     weights: str  # fingerprint of the start: pretrained weights, or the user's network
+    choices: dict[str, Any] = field(default_factory=dict)  # what was measured and chosen
     wandb_id: str = field(default_factory=lambda: os.getenv("WANDB_RUN_ID") or secrets.token_hex(5))
     format_version: int = FORMAT_VERSION
 
@@ -123,10 +129,11 @@ def read_identity(folder: Path) -> Identity | None:
         Settings(**settings)
         identity = replace(Identity(**values), settings=settings)
         texts = [*identity.given, *(identity.data[split] for split in SPLITS)]
+        texts += [identity.choices.get(key, "") for key in ("found", "chosen")]
         whole = all(
             isinstance(text, str) for text in (*texts, identity.weights, values["wandb_id"])
         )
-    except (KeyError, TypeError, ValueError, UserError):
+    except (AttributeError, KeyError, TypeError, ValueError, UserError):
         whole = False
     if not whole or len(identity.data) != len(SPLITS):
         raise damaged(path)

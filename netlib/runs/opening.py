@@ -11,7 +11,6 @@ from netlib.base.errors import UserError
 from netlib.base.run_files import CONFIG, IDENTITY, RESULT, SPLIT
 from netlib.config.idle import idle_on_images, idle_options, object_to
 from netlib.config.options import Options
-from netlib.config.recipes import refine
 from netlib.config.settings import Settings
 from netlib.config.stored import write_config
 from netlib.data.dataset import Dataset
@@ -25,13 +24,16 @@ from netlib.runs.folder import Identity, claim, new_folder, read_identity, write
 from netlib.runtime.hardware import native_precision
 from netlib.runtime.job import Job
 from netlib.runtime.stopping import Stopped
+from netlib.training.probe import Probe
 from netlib.training.setup import Setup, index_and_settings
+from netlib.training.strategy import Strategy
 
 
 @dataclass(frozen=True)
 class Run:
     setup: Setup
     model: Classifier
+    probe: Probe
     folder: Path
     identity: Identity
     finished: bool
@@ -64,12 +66,15 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
         with explained_failures(settings):
             with job.together(slow=True):
                 setup = Setup.of(index, settings, function, job)
-            if not earlier:
-                setup = _completed(setup, options, job)
-            with job.together(slow=True):
                 model = setup.new_model()
+            if earlier:
+                probe, choices = Probe(setup, model, job), earlier.choices
+            else:
+                strategy = _settled(setup, model, options, job)
+                setup, probe, choices = strategy.setup, strategy.probe, strategy.choices
+            with job.together(slow=True):
                 fingerprints = _describe(setup.dataset), setup.start.fingerprint(model)
-                identity = Identity(asdict(setup.settings), list(given), *fingerprints)
+                identity = Identity(asdict(setup.settings), list(given), *fingerprints, choices)
                 if earlier:
                     earlier.check_inputs(identity, folder)
         if any(other != identity.data for other in job.gather(identity.data)):
@@ -87,7 +92,7 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
                 if not finished:
                     write_config(folder / CONFIG, setup.settings)
                     _write_split(folder, setup.dataset)
-        run = Run(setup, model, *job.from_main((folder, earlier or identity, finished)))
+        run = Run(setup, model, probe, *job.from_main((folder, earlier or identity, finished)))
         try:
             with explained_failures(settings, run.folder):
                 yield run
@@ -116,11 +121,15 @@ def _check_device(settings: Settings, job: Job, quietly: bool = False) -> None:
         job.terminal.notice("This hardware emulates bf16, which is far slower than fp32.")
 
 
-def _completed(setup: Setup, options: Options, job: Job) -> Setup:
-    """A new run's choices that had to wait for the images."""
+def _settled(setup: Setup, model: Classifier, options: Options, job: Job) -> Strategy:
     settings, channels = setup.settings, setup.dataset.images.shape.channels
     object_to(idle_on_images(settings, channels), options, job.terminal.notice)
-    return replace(setup, settings=refine(settings, options.given, setup.task))
+    if settings.debugging:
+        options = replace(options, given=options.given | {"epochs": settings.epochs})
+    strategy = Strategy(setup, model, options, job)
+    strategy.settle()
+    strategy.setup.freeze(model)
+    return strategy
 
 
 def _cut_down(index: Index, settings: Settings, scratch: str) -> tuple[Index, Settings]:

@@ -21,6 +21,7 @@ from netlib.runs.opening import Run
 from netlib.runtime.job import Job
 from netlib.training.learner import Learner
 from netlib.training.loop import Trainer
+from netlib.training.views import try_views
 
 LIBRARIES = ("netlib", "torch", "torchvision", "accelerate", "timm", "pillow", "wandb")
 
@@ -33,26 +34,30 @@ class Outcome:
 
 def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Job) -> Outcome:
     """Put the best weights into the model and score them on the test split."""
-    dataset, task, settings, model = (
-        run.setup.dataset,
-        run.setup.task,
-        run.setup.settings,
-        run.model,
+    setup, model, progress = run.setup, run.model, trainer.progress
+    dataset, task, settings, rows = (
+        setup.dataset,
+        setup.task,
+        setup.settings,
+        setup.dataset.rows["test"],
     )
-    progress, rows = trainer.progress, dataset.rows["test"]
-    network = learner.network
+    network, val_accuracy = learner.network, progress.best_accuracy
     network.load_state_dict(trainer.best)
     model.spec = replace(model.spec, temperature=progress.temperature)
-    if network is model:
-        scorer = Scorer.of(model, job, settings.precision)
-    else:  # the feed holds the features of all below it
+    if network is not model and settings.freeze and settings.views == 1:  # the feed holds features
         scorer = Scorer(network, job, settings.precision, settings.image_size, progress.temperature)
-    logits, labels = scorer.logits(feed, rows), dataset.labels[rows]
+    else:
+        if network is not model:
+            feed = Feed(dataset.images.pixels, job.device, resident=False, size=settings.image_size)
+        if settings.views > 1 and val_accuracy < 1:
+            val_accuracy = try_views(setup, model, feed, job) or val_accuracy
+        scorer = Scorer.of(model, job, settings.precision)
+    logits, labels = scorer.logits(feed, rows, "Testing"), dataset.labels[rows]
     result = {
         "format_version": FORMAT_VERSION,
         "task": task.name,
         **{f"test_{key}": value for key, value in task.scores(logits, labels).items()},
-        "val_accuracy": progress.best_accuracy,
+        "val_accuracy": val_accuracy,
         "model": settings.model,
         "data": settings.data,
         "parameters": model.parameter_count,
@@ -60,7 +65,9 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
         "best_epoch": progress.best_epoch,
         "diverged_at_step": progress.diverged_at or None,
         "skewed": task.skewed,
-        "temperature": progress.temperature,
+        "temperature": model.spec.temperature,
+        "views": model.spec.views,
+        "strategy": run.identity.choices,
         "world_size": job.world_size,
         "threads": job.threads,
         "precision": settings.precision,
@@ -78,8 +85,10 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
 
 
 def write_model_and_predictions(run: Run, outcome: Outcome) -> None:
-    save_model(run.model, run.folder / MODEL)
-    index, rows = run.setup.dataset.index, run.setup.dataset.rows["test"].tolist()
+    dataset = run.setup.dataset
+    marks = run.setup.start.marks(dataset.images, dataset.rows["train"])
+    save_model(run.model, run.folder / MODEL, marks)
+    index, rows = dataset.index, dataset.rows["test"].tolist()
     answers = zip(rows, *run.setup.task.answers(outcome.logits), strict=True)
     write_table(
         run.folder / PREDICTIONS,

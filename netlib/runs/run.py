@@ -21,11 +21,11 @@ from netlib.training.loop import Trainer
 
 def train_and_test(run: Run, job: Job) -> None:
     with _tracked(run, job) as tracker:
-        learner, batches = assemble(run.setup, run.model, job)
+        learner, batches = assemble(run.setup, run.model, job, run.probe)
         trainer = Trainer(run.setup, learner, batches, job, run.folder, run.identity.wandb_id)
         record = _recorder(run, trainer, tracker, job)
         with trainer.saving_on_stop():
-            trainer.fit(record)
+            trainer.fit(record, run.probe)
             outcome = results.score_best(run, trainer, learner, batches.feed, job)
         with job.together(slow=True):
             if job.is_main:

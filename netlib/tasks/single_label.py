@@ -26,6 +26,12 @@ class SingleLabel(Task):
     def chances(self, targets: np.ndarray) -> np.ndarray:
         return self.rarity[targets]
 
+    def indicators(self, targets: np.ndarray) -> Tensor:
+        return functional.one_hot(torch.from_numpy(targets), len(self.classes)).float()
+
+    def hits(self, logits: Tensor, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(logits.argmax(1).numpy() == targets)
+
     def loss(
         self,
         logits: Tensor,
@@ -47,7 +53,7 @@ class SingleLabel(Task):
         return [self.classes[at] for at in predicted.tolist()], confidence.tolist()
 
     def scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
-        wanted, right = torch.from_numpy(targets), logits.argmax(1).numpy() == targets
+        wanted, right = torch.from_numpy(targets), self.hits(logits, targets)
         support = np.bincount(targets)
         recalls = np.bincount(targets, right)[support > 0] / support[support > 0]
         scores = {

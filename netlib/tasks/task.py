@@ -35,6 +35,14 @@ class Task(ABC):
         """How often to draw each image so that the classes come up equally."""
 
     @abstractmethod
+    def indicators(self, targets: np.ndarray) -> Tensor:
+        """N x classes: 1 where the image has the class, else 0."""
+
+    @abstractmethod
+    def hits(self, logits: Tensor, targets: np.ndarray) -> np.ndarray:
+        """For each image, whether it is answered rightly."""
+
+    @abstractmethod
     def loss(
         self,
         logits: Tensor,

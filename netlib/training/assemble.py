@@ -12,21 +12,27 @@ from netlib.models.classifier import Classifier
 from netlib.runtime.job import Job
 from netlib.training.features import cached_features
 from netlib.training.learner import Learner, Objective
+from netlib.training.probe import Probe
 from netlib.training.setup import Setup
 
 
-def assemble(setup: Setup, model: Classifier, job: Job) -> tuple[Learner, TrainingBatches]:
+def assemble(
+    setup: Setup, model: Classifier, job: Job, probe: Probe
+) -> tuple[Learner, TrainingBatches]:
     settings, dataset, task = setup.settings, setup.dataset, setup.task
     augmentation = augmentation_of(settings)
     network: nn.Module = model
-    stored = dataset.images.pixels
+    stored, held = dataset.images.pixels, None
     if settings.freeze and not augmentation.active:
         network, stored = model.trained_part(), cached_features(setup, model, job)
+    elif settings.frozen_stages and not augmentation.active and probe.can_keep:
+        network, (held, stored) = model.trained_part(), probe.maps(settings.frozen_stages)
+    probe.release()
 
     rows = dataset.rows["train"]
     chances = task.chances(dataset.labels[rows]) if settings.balance == "sample" else None
     batches = TrainingBatches(
-        feed=Feed(stored, job.device, size=settings.image_size),
+        feed=Feed(stored, job.device, size=settings.image_size, rows=held),
         labels=dataset.labels,
         order=Order(rows, settings.batch_size, settings.seed, chances),
         augmentation=augmentation,
@@ -41,7 +47,7 @@ def assemble(setup: Setup, model: Classifier, job: Job) -> tuple[Learner, Traini
     objective = Objective(
         network, task, torch.from_numpy(weights).float(), settings.label_smoothing
     )
-    return Learner(objective, settings, job), batches
+    return Learner(objective, settings, job, model), batches
 
 
 def _keep_statistics_fresh(network: nn.Module, steps: int) -> None:

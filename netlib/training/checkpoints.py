@@ -82,7 +82,10 @@ def migrated(state: dict[str, Any], network: nn.Module, settings: Settings) -> d
             scale = 1.0 if in_head else settings.backbone_lr_scale
             groups[scale, settings.weight_decay if parameter.ndim > 1 else 0.0].append(name)
     names = [name for group in groups.values() for name in group]
-    return state | {"optimizer": {names[int(at)]: v for at, v in state["optimizer"].items()}}
+    return state | {
+        "optimizer": {names[int(at)]: v for at, v in state["optimizer"].items()},
+        "progress": state["progress"] | {"peak_score": state["progress"]["best_score"]},
+    }
 
 
 def _without_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:

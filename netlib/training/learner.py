@@ -17,6 +17,7 @@ from torch.profiler import record_function
 from netlib.config.settings import Settings
 from netlib.data.batches import Batch
 from netlib.data.order import DROPOUT_STREAM
+from netlib.models.classifier import Head
 from netlib.models.cpu.layers import avoid_broken_kernels, use_cpu_layers
 from netlib.models.own import is_own
 from netlib.runtime.job import Job
@@ -46,7 +47,10 @@ class Objective(nn.Module):
 
 
 class Learner:
-    def __init__(self, objective: Objective, settings: Settings, job: Job) -> None:
+    def __init__(
+        self, objective: Objective, settings: Settings, job: Job, whole: nn.Module | None = None
+    ) -> None:
+        """`whole` is the model, if the objective holds only the part of it that is trained."""
         self._settings, self._job, network = settings, job, objective.network
         on_gpu = job.device.type == "cuda"
         per_pass = settings.batch_size / (job.world_size * settings.accumulate)
@@ -60,7 +64,7 @@ class Learner:
         self._average = ModelEmaV3(network) if settings.ema else None
 
         self._accelerator = _accelerator(settings, job)
-        optimizer = make_optimizer(network, settings, job.device)
+        optimizer = make_optimizer(network if whole is None else whole, settings, job.device)
         with warnings.catch_warnings():
             # Accelerate offers DDP's buffer switch only under the name that torch has deprecated.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
@@ -99,6 +103,12 @@ class Learner:
             if self._average is not None:
                 self._average.decay = min(self._settings.ema, (1 + step) / (10 + step))
                 self._average.update(self.network)
+
+    def set_head(self, weight: Tensor, bias: Tensor) -> None:
+        networks = [self.network, *([] if self._average is None else [self._average])]
+        for layer in (layer for network in networks for layer in network.modules()):
+            if isinstance(layer, Head):
+                layer.load_state_dict({"weight": weight, "bias": bias})
 
     def take_tally(self) -> tuple[float, float]:
         """The summed loss and right answers of all processes since the last call."""

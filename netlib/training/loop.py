@@ -12,14 +12,17 @@ from torch import Tensor
 
 from netlib.base.errors import UserError
 from netlib.base.run_files import CHECKPOINTS, Point
+from netlib.config.settings import Settings
 from netlib.data.batches import TrainingBatches
 from netlib.inference.scorer import NotFinite, Scorer
 from netlib.runtime.hardware import peak_memory_gb
 from netlib.runtime.job import Job
 from netlib.runtime.stopping import Stopped
+from netlib.tasks.intervals import wilson_interval
 from netlib.training.checkpoints import Checkpoints, migrated, newest_whole
 from netlib.training.learner import Learner
 from netlib.training.optimizers import learning_rate
+from netlib.training.probe import Probe
 from netlib.training.progress import Progress
 from netlib.training.setup import Setup
 
@@ -44,6 +47,7 @@ class Trainer:
         self._setup, self._learner, self._batches, self._job = setup, learner, batches, job
         self._settings, self._folder, self._run_id = setup.settings, folder, run_id
         self._steps_per_epoch = batches.order.steps_per_epoch
+        self._val_labels = setup.dataset.labels[setup.dataset.rows["val"]]
         self.progress = Progress()
         self.best: dict[str, Tensor] = {}
         self._restore()
@@ -54,11 +58,13 @@ class Trainer:
         self._announced_at = time.monotonic()
         self._timed_from, self._timed_images = time.perf_counter(), 0
 
-    def fit(self, record: Callable[[Point], None]) -> None:
+    def fit(self, record: Callable[[Point], None], probe: Probe) -> None:
         """Train to the last epoch or to an early stop, passing on each point of the history."""
         self._record = record
         progress, terminal = self.progress, self._job.terminal
         patience = self._settings.patience or math.inf
+        if not self.best and not progress.step and (self._settings.probe or self._settings.inherit):
+            self._validate_start(probe)
         try:
             while progress.epochs < self._settings.epochs and not progress.diverged_at:
                 if progress.epochs_without_gain >= patience:
@@ -104,17 +110,39 @@ class Trainer:
             self._job.terminal.progress("Training", progress.step, total)
             self._stop_or_save(epoch_ended=False)
 
+    def _validate_start(self, probe: Probe) -> None:
+        """As epoch 0, so that the run cannot end below where it began."""
+        settings, task = self._settings, self._setup.task
+        if settings.probe:
+            weight, bias, logits, _ = probe.head
+            self._learner.set_head(weight, bias)
+        else:
+            logits = self._val_logits()
+        scores = task.scores(logits, self._val_labels)
+        self.progress.record_start(task.merit(scores), scores["loss"], scores["accuracy"])
+        self._keep_best(logits)
+        if settings.probe:
+            self._learner.set_head(settings.head_start * weight, settings.head_start * bias)
+        self._log({"step": 0, "epoch": 0, **{f"val/{key}": scores[key] for key in task.logged}})
+        self._job.terminal.say(f"Before tuning  val {task.brief(scores)}")
+
+    def _val_logits(self) -> Tensor:
+        network, settings = self._learner.for_scoring(), self._settings
+        scorer = Scorer(network, self._job, settings.precision, settings.image_size)
+        return scorer.logits(self._batches.feed, self._setup.dataset.rows["val"])
+
     def _validate(self) -> None:
-        progress, dataset, task = self.progress, self._setup.dataset, self._setup.task
+        progress, task = self.progress, self._setup.task
         self._collect_tally()
         speed = self._speed()
-        network, rows = self._learner.for_scoring(), dataset.rows["val"]
-        scorer = Scorer(network, self._job, self._settings.precision, self._settings.image_size)
-        logits = scorer.logits(self._batches.feed, rows)
-        scores = task.scores(logits, dataset.labels[rows])
-        if progress.record_validation(task.merit(scores), scores["loss"], scores["accuracy"]):
-            progress.temperature = task.temperature(logits, dataset.labels[rows])
-            self._keep_best(network.state_dict())
+        logits = self._val_logits()
+        scores = task.scores(logits, self._val_labels)
+        merit, count = task.merit(scores), len(logits)
+        reach = (
+            wilson_interval(merit * count, count)[1] if self._settings.keep == "latest" else None
+        )
+        if progress.record_validation(merit, scores["loss"], scores["accuracy"], reach):
+            self._keep_best(logits)
         point = self._training_point() | speed | {f"val/{key}": scores[key] for key in task.logged}
         self._log(point)
         # Dozens of instant epochs would scroll the notices away.
@@ -123,7 +151,9 @@ class Trainer:
             self._job.terminal.say(_epoch_line(point, self._settings.epochs, task.brief(scores)))
             self._announced_at = time.monotonic()
 
-    def _keep_best(self, weights: dict[str, Tensor]) -> None:
+    def _keep_best(self, logits: Tensor) -> None:
+        self.progress.temperature = self._setup.task.temperature(logits, self._val_labels)
+        weights = self._learner.for_scoring().state_dict()
         if not self.best:
             self.best = {name: tensor.clone() for name, tensor in weights.items()}
         for name, tensor in weights.items():
@@ -172,7 +202,7 @@ class Trainer:
         advice = f"In a new run, try --lr {min(0.01, settings.lr / 10):g}{other} or --clip-grad 1."
         if not self.best:
             raise UserError(f"{event}. {advice}")
-        kept = f"Training ends here, with the weights of epoch {progress.best_epoch}"
+        kept = f"Training ends here, with the weights of {kept_name(settings, progress.best_epoch)}"
         self._job.terminal.notice(f"{event}: the run diverged. {kept}. {advice}")
 
     def _stop_or_save(self, epoch_ended: bool) -> None:
@@ -207,6 +237,10 @@ class Trainer:
             self._learner.restore(migrated(state, self._learner.network, self._settings))
             self.best, self.progress = state["best"], Progress(**state["progress"])
             job.terminal.say(f"Resuming from step {self.progress.step}.")
+
+
+def kept_name(settings: Settings, epoch: int) -> str:
+    return f"epoch {epoch}" if epoch else "the probe" if settings.probe else "the earlier run"
 
 
 def _epoch_line(point: dict[str, Any], epochs: int, val: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from netlib.config.settings import Settings
-from netlib.models.classifier import Head
+from netlib.models.classifier import Classifier, Head
+from netlib.models.rates import blocks_from_top
 from netlib.runtime.hardware import native_precision
 
 SECOND_MOMENT = {"adam": 0.999, "adamw": 0.99}
@@ -72,11 +74,16 @@ def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
 
 
 def _groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:
-    return [
-        group | {"lr_scale": 1.0 if isinstance(part, Head) else settings.backbone_lr_scale}
-        for part in (network if isinstance(network, nn.Sequential) else [network])
-        for group in param_groups_weight_decay(part, settings.weight_decay)
-    ]
+    decaying = isinstance(network, Classifier) and settings.layer_decay != 1
+    blocks = blocks_from_top(network.get_submodule("backbone")) if decaying else {}
+    groups = []
+    for part in network if isinstance(network, nn.Sequential) else [network]:
+        scale = 1.0 if isinstance(part, Head) else settings.backbone_lr_scale
+        for group in param_groups_weight_decay(part, settings.weight_decay):
+            for above, members in groupby(group["params"], lambda p: blocks.get(p, 0)):
+                share = scale * settings.layer_decay**above
+                groups.append(group | {"params": list(members), "lr_scale": share})
+    return groups
 
 
 def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:

@@ -26,13 +26,29 @@ class Progress:
     best_accuracy: float = 0.0
     temperature: float = 1.0
     epochs_without_gain: int = 0
+    peak_score: float = -1.0  # of any epoch
+    start_score: float = -1.0  # before the first step, where that was validated
 
-    def record_validation(self, score: float, loss: float, accuracy: float) -> bool:
-        """Count an epoch. True if its weights are the best so far; the loss breaks a tie."""
-        self.epochs += 1
-        self.epochs_without_gain = 0 if score > self.best_score else self.epochs_without_gain + 1
-        if (score, -loss) <= (self.best_score, -self.best_loss):
-            return False
-        self.best_epoch, self.best_score = self.epochs, score
+    def record_start(self, score: float, loss: float, accuracy: float) -> None:
+        self.start_score = self.best_score = score
         self.best_loss, self.best_accuracy = loss, accuracy
-        return True
+
+    def record_validation(
+        self, score: float, loss: float, accuracy: float, reach: float | None = None
+    ) -> bool:
+        """Count an epoch. True if its weights are to be kept.
+
+        Those are the best so far, with the loss to break a tie. Given the `reach` of the score's
+        interval, they are the latest that may be as good as any, and are no worse than the start.
+        """
+        self.epochs += 1
+        self.epochs_without_gain = 0 if score > self.peak_score else self.epochs_without_gain + 1
+        self.peak_score = max(self.peak_score, score)
+        if reach is None:
+            kept = (score, -loss) > (self.best_score, -self.best_loss)
+        else:
+            kept = max(score, reach) >= self.peak_score and score >= self.start_score
+        if kept:
+            self.best_epoch, self.best_score = self.epochs, score
+            self.best_loss, self.best_accuracy = loss, accuracy
+        return kept

@@ -19,9 +19,11 @@ from netlib.data.sources.recognise import index_of
 from netlib.data.sources.table import Columns
 from netlib.data.split import SplitRule
 from netlib.models.classifier import Classifier
-from netlib.models.hub import find_weights
+from netlib.models.earlier import EarlierRun
+from netlib.models.hub import earlier_model, find_weights
 from netlib.models.own import NetworkFunction
 from netlib.models.registry import architecture
+from netlib.models.saved import read_model
 from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Normalisation, Spec
 from netlib.models.start import OwnNetwork, Pretrained, Start
 from netlib.runtime.hardware import native_precision
@@ -48,7 +50,7 @@ class Setup:
         """Decode and split. `function` makes the user's own network."""
         start = _start(settings, function, job)
         refuse_too_large(settings, function, index, job)
-        dataset = _dataset(index, settings, job)
+        dataset = _dataset(index, settings, start, job)
         task = task_for(dataset.classes, dataset.labels[dataset.rows["train"]])
         return cls(settings, dataset, task, start, _spec(settings, dataset, task, start))
 
@@ -61,14 +63,24 @@ class Setup:
         settings = self.settings
         torch.default_generator.manual_seed(settings.seed)
         model = self.start.build(self.spec)
-        if settings.freeze:
-            model.freeze(settings.train_dense)
+        self.freeze(model)
         learns_statistics = (
             m.training and "BatchNorm" in type(m).__name__ for m in model.modules()
         )
         if settings.batch_size == 1 and any(learns_statistics):
             raise UserError(f"{settings.model} has batch norm, which needs --batch-size 2 or more.")
         return model
+
+    def freeze(self, model: Classifier) -> None:
+        settings = self.settings
+        if settings.freeze:
+            model.freeze(settings.train_dense)
+        elif settings.frozen_stages >= len(model.stages()):
+            raise UserError(f"--frozen-stages needs a ConvNeXt, not {settings.model}.")
+        elif settings.frozen_stages:
+            model.freeze_stages(settings.frozen_stages)
+        if not settings.train_depthwise:
+            model.freeze_depthwise()
 
 
 def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
@@ -77,13 +89,18 @@ def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
         folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
         index = index_of(given["data"], *folders, Columns.from_options(given), job.observer)
         device = Device(job.device.type == "cuda", native_precision(job.device))
-        settings = resolve(given, outline_of(index), device)
+        file = given.get("inherit", True) and "weights" in given and earlier_model(given["weights"])
+        settings = resolve(
+            given, outline_of(index), device, read_model(file).spec if file else None
+        )
     # Nodes may differ in hardware and in their cache folder; the main one picks the recipe.
     own_paths = {name: getattr(settings, name) for name in ("data", "data_dir", "cache_dir")}
     return index, replace(job.from_main(settings), **own_paths)
 
 
 def _start(settings: Settings, function: NetworkFunction | None, job: Job) -> Start:
+    if settings.inherit and settings.weights and (file := earlier_model(settings.weights)):
+        return EarlierRun(file, settings.weights, function)
     if function is not None:
         return OwnNetwork(function)
     if not settings.pretrained:
@@ -93,22 +110,23 @@ def _start(settings: Settings, function: NetworkFunction | None, job: Job) -> St
         raise UserError(
             f"The Hub has no ImageNet weights for {settings.model}. Pass --weights FILE."
         )
-    return Pretrained(
-        interruptibly(lambda: find_weights(source), job.watch.check), settings.weights
-    )
+    by_hand = data_folder(settings.data_dir) / "weights"
+    file = interruptibly(lambda: find_weights(source, by_hand), job.watch.check)
+    return Pretrained(file, settings.weights)
 
 
-def _dataset(index: Index, settings: Settings, job: Job) -> Dataset:
+def _dataset(index: Index, settings: Settings, start: Start, job: Job) -> Dataset:
     if settings.split == "arc":
         index = with_arc_split(index, settings.seed)
     cache = cache_folder(settings.cache_dir)
     threads = job.threads * job.processes_on_node  # one process decodes while the others wait
-    shape = Shape(settings.image_size, fit=settings.fit)
+    shape = start.shape(
+        Shape(settings.image_size, fit=settings.fit, interpolation=settings.interpolation)
+    )
     images = cached_images(index, shape, cache, threads, job.observer)
     shares = settings.val_fraction, settings.test_fraction
-    return split_dataset(
-        images, SplitRule(settings.seed, *shares, settings.fold_numbers()), job.observer
-    )
+    rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
+    return split_dataset(images, rule, job.observer, start.learnt(images, job.observer))
 
 
 def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spec:
@@ -123,6 +141,7 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         image_size=settings.image_size,
         channels=shape.channels,
         fit=settings.fit,
+        interpolation=settings.interpolation,
         mean=mean,
         std=std,
         pretrained=settings.pretrained,

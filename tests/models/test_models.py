@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,11 +62,11 @@ def test_wrong_missing_or_pickled_weights_are_errors(resnet18_weights):
     with pytest.raises(UserError, match="Cannot build timm/resnet34"):
         build(replace(spec, name="timm/resnet34"), resnet18_weights)
     with pytest.raises(UserError, match="does not exist"):
-        find_weights("weights/absent.safetensors")
+        find_weights("weights/absent.safetensors", Path())
     for name in ("weights.pth", "disguised.safetensors"):
         torch.save({}, name)
         with pytest.raises(UserError, match="never loaded"):
-            find_weights(name)
+            find_weights(name, Path())
 
 
 def test_timm_weights_bring_their_own_normalisation():

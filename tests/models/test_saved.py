@@ -62,4 +62,4 @@ def test_a_model_file_with_changed_bytes_never_opens_as_another_model(
 def test_a_damaged_model_file_is_refused_as_weights_too(model_file, tmp_path):
     (tmp_path / "zeroed.safetensors").write_bytes(model_file.read_bytes()[:-4000] + bytes(4000))
     with pytest.raises(UserError, match="damaged"):
-        find_weights("zeroed.safetensors")
+        find_weights("zeroed.safetensors", tmp_path)

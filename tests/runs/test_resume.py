@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 
-from benchmarks.faults import fault_run
+from benchmarks.faults import FROM_SCRATCH, fault_run
 from netlib.base.errors import UserError
 from netlib.inference.scorer import Scorer
 from netlib.runs import folder as run_folder
@@ -133,7 +133,8 @@ def test_from_one_process_to_two_and_back_with_a_signal_to_one_rank(tmp_path):
 
 def test_random_kills_leave_the_weights_bit_for_bit_the_same(tmp_path):
     reports = [
-        fault_run(tmp_path, ranks, trials=1, kills=5 - 2 * ranks, seed=1) for ranks in (1, 2)
+        fault_run(tmp_path, FROM_SCRATCH, ranks, trials=1, kills=5 - 2 * ranks, seed=1)
+        for ranks in (1, 2)
     ]
     assert [(report.kills, report.identical) for report in reports] == [(3, 1), (1, 1)]
 

@@ -1,0 +1,63 @@
+"""Pretrained networks by default: four families against their own probes, and harder cases.
+
+python -m benchmarks.transfer [PART ...]
+
+NETLIB_DATA_DIR holds suite/eurosat and exports/coffee-leaves.
+"""
+
+import argparse
+
+from benchmarks.commands import BIN, netlib_run, print_header, print_row
+from netlib.config.settings import data_folder
+
+FAMILIES = (
+    "resnet18",
+    "timm/convnext_tiny.fb_in22k",
+    "timm/vit_small_patch16_224.augreg_in21k",
+    "timm/vit_small_patch14_dinov2.lvd142m",
+)
+TRAIN = [BIN / "netlib-train"]
+
+
+def families() -> None:
+    print_header("Model", "Probe, val", "Tuned, val", "Tuned, test", "Time", "Chosen")
+    for model in FAMILIES:
+        data = data_folder("") / "suite/eurosat"
+        run = netlib_run("--data", data, "--model", model, "--pretrained", launcher=TRAIN)
+        scores = (
+            run.history[0]["val/accuracy"],
+            *(run.result[f"{s}_accuracy"] for s in ("val", "test")),
+        )
+        chosen = run.result["strategy"]["chosen"]
+        print_row(f"`{model}`", *(f"{100 * s:.1f}" for s in scores), f"{run.seconds:.0f} s", chosen)
+
+
+def leaves() -> None:
+    data = data_folder("") / "exports/coffee-leaves/dataset.csv"
+    print_header("Effort", "Val", "Test", "95% interval", "Time", "Chosen")
+    for effort in ("normal", "best"):
+        options = ("--label-column", "predominant_stress", "--effort", effort)
+        run = netlib_run("--data", data, *options, launcher=TRAIN)
+        print_row(
+            effort,
+            *(f"{100 * run.result[f'{split}_accuracy']:.2f}" for split in ("val", "test")),
+            "{:.1%} to {:.1%}".format(*run.result["test_interval"]),
+            f"{run.seconds:.0f} s",
+            run.result["strategy"]["chosen"],
+        )
+
+
+PARTS = {"families": families, "leaves": leaves}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", default=list(PARTS), metavar="PART", help=", ".join(PARTS)
+    )
+    for part in parser.parse_args().parts:
+        PARTS[part]()
+
+
+if __name__ == "__main__":
+    main()
