@@ -161,7 +161,7 @@ def main() -> None:
     for name, ranks in itertools.product(options.jobs, (1, 2)):
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
-            automatic = ["--data", some_digits(scratch / "digits"), *AUTOMATIC]
+            automatic = ["--data", str(some_digits(scratch / "digits")), *AUTOMATIC]
             words = {"scratch": FROM_SCRATCH, "automatic": automatic}[name]
             report = fault_run(
                 scratch, words, ranks, options.trials, options.kills, options.seed + ranks

@@ -25,7 +25,7 @@ def families() -> None:
         data = data_folder("") / "suite/eurosat"
         run = netlib_run("--data", data, "--model", model, "--pretrained", launcher=TRAIN)
         scores = (
-            run.history[0]["val/accuracy"],
+            run.history[0]["val/accuracy"] or 0,
             *(run.result[f"{s}_accuracy"] for s in ("val", "test")),
         )
         chosen = run.result["strategy"]["chosen"]

@@ -4,12 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
 
 import psutil
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -20,7 +16,7 @@ def usable_cores() -> int:
     return int(min([joblib.cpu_count(), *filter(None, limits)]))
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
     pool = ThreadPoolExecutor(threads)
@@ -36,7 +32,7 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def interruptibly(work: Callable[[], Result], check_stop: Callable[[], None]) -> Result:
+def interruptibly[Result](work: Callable[[], Result], check_stop: Callable[[], None]) -> Result:
     """Run a call that may block for long, such as a download, without missing a stop request."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)

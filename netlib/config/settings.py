@@ -6,12 +6,11 @@ import re
 from dataclasses import dataclass, field, fields
 from itertools import dropwhile, takewhile
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from netlib.base.errors import UserError
 from netlib.base.files import user_cache
 
-Value = TypeVar("Value")
 Given = dict[str, Any]  # the options that somebody set, by field name
 
 FORMAT_VERSION = 2  # of the settings, and of the run folder that stores them
@@ -23,7 +22,7 @@ RATE = (0, 1e20)  # times any other factor, it still fits fp32
 MOST_FOLDS = 10_000
 
 
-def option(
+def option[Value](
     default: Value,
     help: str,
     within: tuple[float, float] = AMOUNT,

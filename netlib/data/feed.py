@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -15,9 +14,6 @@ from netlib.data.store import OnTheFly
 
 RESIDENT_SHARE = 0.3  # of free GPU memory that the data may take
 MAPPED_SHARE = 0.5  # of free host memory, past which reads are likely to wait for the disk
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -77,7 +73,9 @@ class Feed:
             return functional.interpolate(inputs, self._size, mode="bilinear", antialias=True)
         return inputs
 
-    def ahead(self, make: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def ahead[Item, Result](
+        self, make: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Map `make` over `items`, on a thread where reading would hold up the device."""
         return map_ahead(make, items, threads=1) if self.prefetched else map(make, items)
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from torch.overrides import TorchFunctionMode
 
 from netlib.models.cpu.layers import use_cpu_layers
 from netlib.models.spec import Body, Spec
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class Normalise(nn.Module):
@@ -142,7 +140,7 @@ class Classifier(nn.Sequential):
         return sum(parameter.numel() for parameter in self.parameters())
 
 
-def copy_of(network: Network) -> Network:
+def copy_of[Network: nn.Module](network: Network) -> Network:
     """Also of one that holds on to an activation or a derived weight, which torch refuses."""
     with _Detaching():
         return copy.deepcopy(network)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,8 +11,6 @@ import torch.distributed as dist
 from netlib.base.errors import INPUT_ERRORS, UserError, one_line
 from netlib.base.observer import SILENT, Observer
 from netlib.runtime.stopping import Stopped
-
-Value = TypeVar("Value")
 
 
 @dataclass
@@ -40,14 +38,14 @@ class Team:
         dist.all_reduce(shared, dist.ReduceOp.MAX, self.prompt)
         return shared.tolist()
 
-    def gather(self, value: Value, slow: bool = False) -> list[Value]:
+    def gather[Value](self, value: Value, slow: bool = False) -> list[Value]:
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
         dist.all_gather_object(values, value, self.patient if slow else self.prompt)
         return values
 
-    def from_main(self, value: Value) -> Value:
+    def from_main[Value](self, value: Value) -> Value:
         values = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(values, 0, self.prompt, torch.device("cpu"))
