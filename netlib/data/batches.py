@@ -9,23 +9,41 @@ import torch
 from torch import Tensor
 
 from netlib.data.augment import Augmentation, mix, transform
-from netlib.data.feed import Feed, to_device
+from netlib.data.feed import Feed, as_input, to_device
 from netlib.data.order import AUGMENT_STREAM, Order, share
 
 SMALLEST_PIECE = 2  # batch norm cannot train on one image
 
 
-class Piece(NamedTuple):
-    """The part of a global batch that one forward pass takes."""
-
+class Examples(NamedTuple):
     inputs: Tensor
     labels: Tensor  # N x 1, or N x 2 for mixed images
     weights: Tensor  # like labels. They sum to 1 for each image, and to 0 for padding
 
 
+class Piece(NamedTuple):
+    """The part of a global batch that one forward pass takes, before any arithmetic."""
+
+    stored: Tensor  # as the feed holds them. To be mixed, they are followed by their partners
+    labels: Tensor
+    counts: Tensor  # N x 1: 1 for an image, 0 for padding
+    drawn: dict[str, Tensor]  # the augmentation's parameters, a row for each of `stored`
+
+
 class Batch(NamedTuple):
     pieces: list[Piece]  # this process's
     size: int  # of the global batch
+    usual: bool  # False for a smaller one at an epoch's end
+
+
+def examples(piece: Piece, image_size: int) -> Examples:
+    """Only tensor operations, so that they can be compiled and recorded with the step."""
+    inputs, count = transform(as_input(piece.stored, image_size), piece.drawn), len(piece.labels)
+    if "blend" not in piece.drawn:
+        return Examples(inputs, piece.labels, piece.counts)
+    own = {name: values[:count] for name, values in piece.drawn.items()}
+    inputs, foreign = mix(inputs[:count], inputs[count:], own)
+    return Examples(inputs, piece.labels, piece.counts * torch.stack([1 - foreign, foreign], 1))
 
 
 @dataclass(frozen=True)
@@ -51,27 +69,18 @@ class TrainingBatches:
             drawn = self.augmentation.draw(random, len(rows), self.image_size)
         parts = range(self.rank * self.accumulate, (self.rank + 1) * self.accumulate)
         shares = [share(len(rows), part, self.world_size * self.accumulate) for part in parts]
-        return Batch([self._piece(rows, drawn, own) for own in shares], len(rows))
+        pieces = [self._piece(rows, drawn, own) for own in shares]
+        return Batch(pieces, len(rows), len(rows) == self.order.usual_size)
 
     def _piece(self, rows: np.ndarray, drawn: dict[str, np.ndarray], own: range) -> Piece:
         # A share that is too small borrows its neighbours, which then count for nothing.
         places = np.arange(own.start, max(own.stop, own.start + SMALLEST_PIECE))
-        weights = self._floats(places < own.stop)[:, None]
-        places = places % len(rows)
-        inputs, parameters = self._augmented(rows, drawn, places)
-        labels = self.labels[rows[places], None]
-        if "blend" in drawn:
-            partners = (places + 1) % len(rows)
-            inputs, foreign = mix(inputs, self._augmented(rows, drawn, partners)[0], parameters)
-            labels = np.concatenate([labels, self.labels[rows[partners], None]], 1)
-            weights = weights * torch.stack([1 - foreign, foreign], 1)
-        return Piece(inputs, to_device(labels, self.feed.device), weights)
-
-    def _augmented(
-        self, rows: np.ndarray, drawn: dict[str, np.ndarray], places: np.ndarray
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+        counts = self._floats(places < own.stop)[:, None]
+        pairs = np.stack([places, places + 1] if "blend" in drawn else [places]) % len(rows)
+        labels = to_device(np.ascontiguousarray(self.labels[rows[pairs.T]]), self.feed.device)
+        places = pairs.ravel()
         parameters = {name: self._floats(values[places]) for name, values in drawn.items()}
-        return transform(self.feed.read(rows[places]), parameters), parameters
+        return Piece(self.feed.stored(rows[places]), labels, counts, parameters)
 
     def _floats(self, values: np.ndarray) -> Tensor:
         return to_device(values.astype(np.float32), self.feed.device)

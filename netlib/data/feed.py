@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import psutil
@@ -23,11 +24,14 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-def as_input(stored: Tensor) -> Tensor:
-    """N x H x W x C becomes N x C x H x W, and pixels become floats from 0 to 1."""
+def as_input(stored: Tensor, size: int = 0) -> Tensor:
+    """N x H x W x C becomes N x C x H x W. Pixels become floats from 0 to 1, at `size` if given."""
     if stored.dtype != torch.uint8:
         return stored.permute(0, 3, 1, 2) if stored.ndim == 4 else stored
-    return stored.permute(0, 3, 1, 2).float().div_(255)
+    images = stored.permute(0, 3, 1, 2).float().div_(255)
+    if size in (0, images.shape[-1]):
+        return images
+    return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 class Feed:
@@ -62,16 +66,27 @@ class Feed:
         in_memory = stored.nbytes < MAPPED_SHARE * psutil.virtual_memory().available
         self.prefetched = not resident and not (device.type == "cpu" and in_memory)
 
-    def read(self, rows: np.ndarray) -> Tensor:
+    def stored(self, rows: np.ndarray) -> Tensor:
         rows = rows if self._places is None else self._places[rows]
         if self._on_device is not None:
-            stored = self._on_device[to_device(rows, self.device)]
-        else:
+            return self._on_device[to_device(rows, self.device)]
+        if self.device.type != "cuda":
+            return to_device(self._stored[rows], self.device)
+        # On a stream of its own, the copy overlaps with the step that the card is still taking.
+        working = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self._copying):
             stored = to_device(self._stored[rows], self.device)
-        inputs = as_input(stored)
-        if stored.dtype == torch.uint8 and self._size not in (0, inputs.shape[-1]):
-            return functional.interpolate(inputs, self._size, mode="bilinear", antialias=True)
-        return inputs
+        working.wait_stream(self._copying)
+        stored.record_stream(working)
+        return stored
+
+    @cached_property
+    def _copying(self) -> torch.cuda.Stream:
+        # Streams come from a small pool for each priority, and a graph records on a usual one.
+        return torch.cuda.Stream(self.device, priority=-1)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        return as_input(self.stored(rows), self._size)
 
     def ahead[Item, Result](
         self, make: Callable[[Item], Result], items: Iterable[Item]

@@ -19,6 +19,7 @@ class Order:
         # A tiny last batch wrecks batch-norm statistics, so the last two share evenly.
         if self.steps_per_epoch > 1 and len(rows) - self._bounds[-2] < batch_size / 2:
             self._bounds[-2] = (self._bounds[-3] + len(rows) + 1) // 2
+        self.usual_size = self._bounds[1]
         self._shuffled = (-1, rows)
 
     def rows(self, step: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from netlib.base.files import write_text
 from netlib.base.run_files import Point
 from netlib.config.recipes import augmentation_of
 from netlib.config.settings import Settings
-from netlib.data.batches import TrainingBatches
+from netlib.data.batches import TrainingBatches, examples
 from netlib.data.dataset import Dataset
 from netlib.data.feed import Feed
 from netlib.data.order import Order
@@ -107,7 +107,8 @@ def _training_batch(settings: Settings, dataset: Dataset, feed: Feed) -> Image.I
     batches = TrainingBatches(
         feed, dataset.labels, order, augmentation, settings.image_size, settings.seed
     )
-    return sheet([picture(image) for image in batches.at(0).pieces[0].inputs])
+    shown = examples(batches.at(0).pieces[0], settings.image_size)
+    return sheet([picture(image) for image in shown.inputs])
 
 
 def _curves(history: Sequence[Point]) -> str:

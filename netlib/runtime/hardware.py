@@ -66,5 +66,6 @@ def total_memory(device: torch.device) -> int:
 
 def is_out_of_memory(error: BaseException) -> bool:
     kinds = (torch.OutOfMemoryError, MemoryError)
-    signs = ("can't allocate memory", "bad_alloc", "could not create a primitive")
+    signs: tuple[str, ...] = ("can't allocate memory", "bad_alloc", "could not create a primitive")
+    signs += ("out of memory", "_STATUS_ALLOC_FAILED", "unable to find an engine")  # CUDA's
     return isinstance(error, kinds) or any(sign in str(error) for sign in signs)

@@ -24,15 +24,21 @@ class Job(Team):
         timeout = timedelta(seconds=seconds_from("NETLIB_RANK_TIMEOUT", 600))
         # Without cpu=True, Accelerate would make each CPU process a main process of its own.
         cpu = not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
-        state = PartialState(cpu=cpu, timeout=timeout)
+        self.processes_on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        sharing = {}
+        if not cpu and self.processes_on_node > torch.cuda.device_count():
+            # NCCL refuses two processes on one card, and Accelerate would give each its own.
+            sharing, os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = {"backend": "gloo"}, "true"
+        state = PartialState(cpu=cpu, timeout=timeout, **sharing)
         self.terminal = Terminal(silent=not state.is_main_process)
         observer = Observer(self.terminal.notice, self.terminal.progress, watch.check)
         place = state.process_index, state.num_processes, state.is_local_main_process
         super().__init__(state.device, observer, *place)
         self.threads, self.watch = threads, watch
-        self.processes_on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         torch.set_num_threads(threads)
         tune(self.device)
+        if sharing:
+            self.terminal.notice("There are more processes than GPUs, so some share one: slowly.")
         if self.world_size > 1:
             self.prompt = dist.new_group(backend="gloo", timeout=timeout)
             self.patient = dist.new_group(backend="gloo", timeout=SLOW_PHASE)

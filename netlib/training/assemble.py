@@ -1,17 +1,22 @@
 """From a setup and its model to the batches and the learner that train it."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from netlib.config.recipes import augmentation_of
-from netlib.data.batches import TrainingBatches
+from netlib.config.settings import Settings
+from netlib.data.batches import SMALLEST_PIECE, TrainingBatches, examples
 from netlib.data.feed import Feed
 from netlib.data.order import Order
 from netlib.models.classifier import Classifier
+from netlib.runtime.hardware import autocast
 from netlib.runtime.job import Job
 from netlib.training.features import cached_features
 from netlib.training.learner import Learner, Objective
+from netlib.training.memory import fits_on_card
 from netlib.training.probe import Probe
 from netlib.training.setup import Setup
 
@@ -47,7 +52,28 @@ def assemble(
     objective = Objective(
         network, task, torch.from_numpy(weights).float(), settings.label_smoothing
     )
+    if job.device.type == "cuda":
+        batches = _in_passes_that_fit(batches, objective.to(job.device), settings, job)
+        settings = replace(settings, accumulate=batches.accumulate)
     return Learner(objective, settings, job, model), batches
+
+
+def _in_passes_that_fit(
+    batches: TrainingBatches, objective: Objective, settings: Settings, job: Job
+) -> TrainingBatches:
+    def one_pass() -> Tensor:
+        # The last of the pieces is among the largest.
+        augmented = examples(batches.at(0).pieces[-1], settings.image_size)
+        with autocast(job.device, settings.precision):
+            loss: Tensor = objective.train()(*augmented)[0]
+        return loss
+
+    asked, most = batches.accumulate, batches.order.usual_size // (SMALLEST_PIECE * job.world_size)
+    while 2 * batches.accumulate <= most and not fits_on_card(one_pass, objective, job):
+        batches = replace(batches, accumulate=2 * batches.accumulate)
+    if batches.accumulate > asked:
+        job.terminal.notice(f"To fit in memory, each batch takes {batches.accumulate} passes.")
+    return batches
 
 
 def _keep_statistics_fresh(network: nn.Module, steps: int) -> None:

@@ -2,27 +2,28 @@
 
 import contextlib
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
-from accelerate.utils import TorchDynamoPlugin
 from timm.layers import convert_sync_batchnorm
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.profiler import record_function
 
 from netlib.config.settings import Settings
-from netlib.data.batches import Batch
+from netlib.data.batches import Batch, examples
 from netlib.data.order import DROPOUT_STREAM
 from netlib.models.classifier import Head
 from netlib.models.cpu.layers import avoid_broken_kernels, use_cpu_layers
 from netlib.models.own import is_own
 from netlib.runtime.job import Job
 from netlib.tasks.task import Task
-from netlib.training.optimizers import make_optimizer
+from netlib.training.graphs import Replayed
+from netlib.training.optimizers import Rates, make_optimizer
 
 SYNC_BATCH_NORM_BELOW = 32  # images in one forward pass
 
@@ -70,6 +71,14 @@ class Learner:
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self._objective, self._optimizer = self._accelerator.prepare(objective, optimizer)
         self._tally = torch.zeros(2, device=job.device)
+        self._eager: list[Callable[..., Any]] = [examples, self._objective]
+        self._compiled = self._eager
+        if settings.compile:
+            self._compiled = [torch.compile(part, dynamic=False) for part in self._eager]
+        self._rates = Rates(self._optimizer, job.device)
+        # DDP's hooks and the user's own Python would be left out of a recording.
+        recordable = on_gpu and job.world_size == 1 and not is_own(settings.model)
+        self._replayed = Replayed[Batch](job.device) if recordable else None
         self._random = (
             torch.cuda.default_generators[torch.cuda.current_device()]
             if on_gpu
@@ -78,31 +87,39 @@ class Learner:
 
     def step(self, batch: Batch, step: int, rate: float) -> None:
         """One update. Nothing in it reads from the device."""
-        accelerator, job = self._accelerator, self._job
         # Seeded by the step, so that a checkpoint needs no random state beyond the seed.
-        seeds = np.random.SeedSequence([self._settings.seed, DROPOUT_STREAM, step, job.rank])
+        seeds = np.random.SeedSequence([self._settings.seed, DROPOUT_STREAM, step, self._job.rank])
         self._random.manual_seed(int(seeds.generate_state(1)[0]))
-        if self._settings.compile:
-            torch.compiler.cudagraph_mark_step_begin()
+        self._rates.set(rate)
+        if self._replayed is None:
+            self._learn(batch)
+        else:
+            self._replayed.call(self._learn, batch)
+        if self._average is not None:
+            with record_function("optimizer"):
+                self._average.decay = min(self._settings.ema, (1 + step) / (10 + step))
+                self._average.update(self.network)
+
+    def _learn(self, batch: Batch) -> None:
+        accelerator, settings = self._accelerator, self._settings
+        # Compiling again for one batch an epoch would never be repaid.
+        augment, objective = self._compiled if batch.usual else self._eager
         for piece in batch.pieces:
             last = piece is batch.pieces[-1]
             with contextlib.nullcontext() if last else accelerator.no_sync(self._objective):
+                with record_function("data"):
+                    augmented = augment(piece, settings.image_size)
                 with record_function("forward"):
-                    loss, right = self._objective(*piece)
+                    loss, right = objective(*augmented)
                     self._tally += torch.stack([loss.detach(), right.detach()])
                 with record_function("backward"):
                     # DDP averages over processes; this makes it the mean over the global batch.
-                    accelerator.backward(loss * (job.world_size / batch.size))
+                    accelerator.backward(loss * (self._job.world_size / batch.size))
         with record_function("optimizer"):
-            if self._settings.clip_grad:
-                accelerator.clip_grad_norm_(self.network.parameters(), self._settings.clip_grad)
-            for group in self._optimizer.param_groups:
-                group["lr"] = rate * group["lr_scale"]
+            if settings.clip_grad:
+                accelerator.clip_grad_norm_(self.network.parameters(), settings.clip_grad)
             self._optimizer.step()
             self._optimizer.zero_grad()
-            if self._average is not None:
-                self._average.decay = min(self._settings.ema, (1 + step) / (10 + step))
-                self._average.update(self.network)
 
     def set_head(self, weight: Tensor, bias: Tensor) -> None:
         networks = [self.network, *([] if self._average is None else [self._average])]
@@ -155,8 +172,6 @@ class Learner:
 
 def _accelerator(settings: Settings, job: Job) -> Accelerator:
     on_gpu = job.device.type == "cuda"
-    # CUDA graphs reuse their output memory, which would overwrite accumulated gradients.
-    mode = "reduce-overhead" if on_gpu and settings.accumulate == 1 else "default"
     ddp = DistributedDataParallelKwargs(
         broadcast_buffers=False,
         gradient_as_bucket_view=True,
@@ -171,7 +186,6 @@ def _accelerator(settings: Settings, job: Job) -> Accelerator:
         mixed_precision="no" if settings.precision == "fp32" else settings.precision,
         gradient_accumulation_steps=1,
         kwargs_handlers=[ddp],
-        dynamo_plugin=TorchDynamoPlugin("inductor", mode) if settings.compile else None,
     )
 
 

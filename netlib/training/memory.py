@@ -1,4 +1,4 @@
-"""Running out of memory: foreseeing it, and what to advise.
+"""Running out of memory: foreseeing it, trying for it, and what to advise.
 
 Linux promises memory that it does not have, and kills the process that then uses it. On a CPU, a
 step that cannot fit must therefore be refused before it is tried.
@@ -6,6 +6,7 @@ step that cannot fit must therefore be refused before it is tried.
 
 import contextlib
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +18,12 @@ from netlib.data.outline import outline_of
 from netlib.models.own import NetworkFunction
 from netlib.models.registry import architecture
 from netlib.models.spec import Spec
-from netlib.runtime.hardware import DTYPES, total_memory
+from netlib.runtime.hardware import DTYPES, is_out_of_memory, total_memory
 from netlib.runtime.job import Job
 
 ORDINARY_PIXELS = 2**22  # in one pass. Up to here, the estimate is not worth its time
 COPIES_IN_TRAINING = 3  # of a weight at the least: itself, its gradient and its momentum
+COPIES_TO_COME = 5  # two moments, DDP's buckets, the best weights and their average
 
 
 def memory_advice(settings: Settings) -> str:
@@ -29,6 +31,30 @@ def memory_advice(settings: Settings) -> str:
         f"Try --accumulate {2 * settings.accumulate}, which keeps the batch and the run, or "
         f"--batch-size {max(2, settings.batch_size // 2)} or a smaller --image-size in a new run."
     )
+
+
+def fits_on_card(step: Callable[[], Tensor], network: nn.Module, job: Job) -> bool:
+    """Whether every process has the memory for `step`, which gives a loss. It leaves no trace.
+
+    It is tried before DDP starts, where running out would leave the others waiting for ever.
+    """
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    trained = sum(p.nbytes for p in network.parameters() if p.requires_grad)
+    fits = True
+    try:
+        later = torch.empty(COPIES_TO_COME * trained, dtype=torch.uint8, device=job.device)
+        step().backward()
+        del later
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        fits = False
+    network.zero_grad()
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+    if not fits:
+        torch.cuda.empty_cache()
+    return all(job.gather(fits, slow=True))
 
 
 def refuse_too_large(

@@ -1,7 +1,7 @@
 """Optimizers, and the learning rate as a pure function of the step."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -22,22 +22,50 @@ def make_optimizer(
     network: nn.Module, settings: Settings, device: torch.device
 ) -> torch.optim.Optimizer:
     groups = _groups(network, settings)
+    on_gpu = device.type == "cuda"
     if settings.optimizer == "muon":
         muon = Muon if native_precision(device) == "bf16" else _Fp32Muon
-        return muon(
-            groups, settings.lr, momentum=settings.momentum, nesterov=True, normalize_spatial=False
-        )
+        rule: dict[str, Any] = {"nesterov": True, "normalize_spatial": False, "capturable": on_gpu}
+        return muon(groups, settings.lr, momentum=settings.momentum, **rule)
     fused = device.type in ("cpu", "cuda")
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "sgd":
         optimizer = torch.optim.SGD(groups, settings.lr, momentum=settings.momentum, fused=fused)
+        if settings.momentum and settings.precision == "fp16":
+            optimizer.register_step_pre_hook(_start_momentum_at_zero)
     else:
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         betas = (settings.momentum, SECOND_MOMENT[settings.optimizer])
-        optimizer = kind(groups, settings.lr, betas, fused=fused)
+        optimizer = kind(groups, settings.lr, betas, fused=fused, capturable=on_gpu)
     if device.type == "cpu":
         _show_kernels_in_memory_order(optimizer)
     return optimizer
+
+
+class Rates:
+    """Each group's learning rate. On a GPU it is a tensor, which a recorded step reads afresh."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
+        self._optimizer = optimizer
+        self._shares = [group["lr_scale"] for group in optimizer.param_groups]
+        self._on_card = None
+        if device.type == "cuda":
+            self._on_card = torch.tensor([self._shares] * 2, device=device).unbind()
+
+    def set(self, rate: float) -> None:
+        rates: Sequence[float | Tensor] = [rate * share for share in self._shares]
+        if self._on_card:
+            rates = torch.mul(self._on_card[0], rate, out=self._on_card[1]).unbind()
+        for group, own in zip(self._optimizer.param_groups, rates, strict=True):
+            group["lr"] = own
+
+
+def _start_momentum_at_zero(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Fused SGD leaves that to its first step. If fp16 skips it, stray memory is the momentum."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None and not optimizer.state[parameter]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 class _Fp32Muon(Muon):

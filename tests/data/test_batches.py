@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from netlib.data import augment
 from netlib.data.augment import Augmentation
-from netlib.data.batches import TrainingBatches
+from netlib.data.batches import TrainingBatches, examples
 from netlib.data.feed import Feed
 from netlib.data.order import Order
 
@@ -93,7 +93,10 @@ def batches(count, batch_size, pixels=None, **sharing):
 
 def test_every_image_of_a_batch_gets_its_own_parameters():
     same = np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8).repeat(16, 0)
-    assert len(batches(16, 16, same).at(0).pieces[0].inputs.flatten(1).unique(dim=0)) == 16
+    assert (
+        len(examples(batches(16, 16, same).at(0).pieces[0], 8).inputs.flatten(1).unique(dim=0))
+        == 16
+    )
 
 
 @given(st.integers(1, 200), st.integers(1, 64), st.integers(0, 5))
@@ -109,6 +112,7 @@ def test_an_epoch_holds_each_image_once_and_no_tiny_batch(count, batch_size, epo
 )
 def test_a_batch_does_not_depend_on_how_it_is_shared(count, batch_size, ranks, accumulate, step):
     def counted(pieces):
+        pieces = [examples(piece, 8) for piece in pieces]
         assert all(len(piece.inputs) >= 2 for piece in pieces)
         inputs, labels, weights = map(torch.cat, zip(*pieces, strict=True))
         real = weights.sum(1) > 0

@@ -11,7 +11,7 @@ from accelerate import PartialState
 from netlib.base.errors import UserError
 from netlib.config.settings import Settings
 from netlib.data.augment import Augmentation
-from netlib.data.batches import Piece, TrainingBatches
+from netlib.data.batches import Examples, TrainingBatches, examples
 from netlib.data.feed import Feed
 from netlib.data.order import Order
 from netlib.models.registry import build
@@ -36,6 +36,7 @@ def test_a_step_needs_no_cpu_tensor_and_reads_nothing_back(optimizer, resident, 
     settings = Settings(
         optimizer=optimizer,
         precision="fp32",
+        image_size=16,
         clip_grad=1,
         ema=0.9,
         accumulate=2,
@@ -53,7 +54,7 @@ def test_a_step_needs_no_cpu_tensor_and_reads_nothing_back(optimizer, resident, 
         source, np.zeros(8, int), Order(np.arange(8), 4, 0), augmentation, 16, 0, accumulate=2
     )
     for step, batch in enumerate(batches.between(0, 2)):
-        assert all(tensor.is_meta for piece in batch.pieces for tensor in piece)
+        assert all(tensor.is_meta for piece in batch.pieces for tensor in examples(piece, 16))
         learner.step(batch, step, 0.1)
     assert len(learner.state()["optimizer"]) == len(list(model.parameters()))
     with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
@@ -94,7 +95,7 @@ def test_muon_uses_bf16_only_where_it_is_native(native, expected, monkeypatch):
 
 def test_the_loss_is_smoothed_cross_entropy_on_mixed_labels():
     logits, labels = torch.randn(5, 4), torch.randint(4, (5, 2))
-    piece = Piece(logits, labels, torch.tensor([[0.7, 0.3]] * 5))
+    piece = Examples(logits, labels, torch.tensor([[0.7, 0.3]] * 5))
     targets = torch.zeros(5, 4).scatter_add(1, labels, piece.weights)
     expected = torch.nn.functional.cross_entropy(
         logits, targets, label_smoothing=0.2, reduction="sum"
