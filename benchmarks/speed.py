@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -104,7 +105,14 @@ def peer_folder(data: str, seed: int, scratch: Path) -> Path:
     return folder
 
 
-def race(entry: Race, seeds: int, scratch: Path) -> None:
+def races(entries: Iterable[Race], seeds: int) -> None:
+    print_header("Data", "Command", "Accuracy by seed", "Images/s", "Median time", "Times netlib's")
+    with tempfile.TemporaryDirectory() as scratch:
+        for entry in entries:
+            _race(entry, seeds, Path(scratch))
+
+
+def _race(entry: Race, seeds: int, scratch: Path) -> None:
     times: dict[str, list[float]] = defaultdict(list)
     scores: dict[str, list[float]] = defaultdict(list)
     speeds: dict[str, list[float]] = defaultdict(list)
@@ -150,10 +158,7 @@ def main() -> None:
     if unknown := set(options.jobs) - set(RACES):
         parser.error(f"unknown job {unknown.pop()}")
     print(f"{device_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    print_header("Data", "Command", "Accuracy by seed", "Images/s", "Median time", "Times netlib's")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.jobs:
-            race(RACES[name], options.seeds, Path(scratch))
+    races((RACES[name] for name in options.jobs), options.seeds)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0,
 class Device(NamedTuple):
     gpu: bool
     precision: str  # the fastest that it does natively
+    processes: int = 1
+    compiles: bool = False
 
 
 class Family(NamedTuple):
@@ -42,6 +44,8 @@ FAMILIES = {
     "timm": Family("adamw", 1e-3, 32, 400, 10),
     "own": Family("adamw", 3e-3, 1, 400, 10),
 }
+# Pixels that one GPU trains on, from which compiling and cuDNN's search save more than they take.
+COMPILE_FROM, AUTOTUNE_FROM = 4e10, 1e10
 FEW_EPOCHS = 3  # too few to overfit many images, so augmentation only slows learning down
 
 _COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
@@ -88,6 +92,9 @@ def resolve(
     check_size(settings["model"], settings["image_size"])
     steps = settings["epochs"] * outline.count // settings["batch_size"]
     settings.setdefault("log_every", min(100, max(5, steps // 200)))
+    if device.compiles and not (is_own(settings["model"]) or settings.get("freeze")):
+        pixels = settings["epochs"] * outline.count * settings["image_size"] ** 2
+        settings.setdefault("compile", pixels / device.processes >= COMPILE_FROM)
     return Settings(**settings | _absolute_paths(settings))
 
 

@@ -160,7 +160,7 @@ class Settings:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
         "auto", "auto is the fastest that the hardware does natively", group="hardware"
     )
-    compile: bool = option(False, "torch.compile, with CUDA graphs on a GPU", free=True)
+    compile: bool = option(False, "torch.compile; a long run on a GPU does so unasked", free=True)
 
     out: str = option(
         "",

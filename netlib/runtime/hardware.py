@@ -1,8 +1,12 @@
 """What the device does fastest, and how much memory the job has taken."""
 
 import contextlib
+import importlib.util
+import os
 import resource
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import psutil
@@ -27,8 +31,15 @@ def native_precision(device: torch.device) -> str:
 
 def tune(device: torch.device) -> None:
     if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = False  # until a run turns out long enough to repay it
         torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already
+
+
+def can_compile() -> bool:
+    """Triton builds its launchers with a C compiler, which many containers leave out."""
+    compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return compiler and headers and importlib.util.find_spec("triton") is not None
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -7,9 +7,12 @@ import os
 import platform
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
+
+from tqdm import tqdm
 
 from netlib.base.errors import INPUT_ERRORS, UserError, one_line
 from netlib.runtime.terminal import printable
@@ -24,6 +27,7 @@ class RankError(UserError):
 def run_command(command: Callable[[Sequence[str]], int]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    tqdm.set_lock(threading.RLock())  # its own starts a process, which complains at our quick exit
     try:
         status = command(sys.argv[1:])
     except KeyboardInterrupt:

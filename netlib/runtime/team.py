@@ -1,6 +1,7 @@
 """The processes that share one piece of work, and how they agree: to stop, to save, to fail."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ import torch.distributed as dist
 from netlib.base.errors import INPUT_ERRORS, UserError, one_line
 from netlib.base.observer import SILENT, Observer
 from netlib.runtime.stopping import Stopped
+
+POLL_SECONDS, MOST_SKIPPED = 0.25, 20
 
 
 @dataclass
@@ -68,6 +71,27 @@ class Team:
             raise (
                 failure if isinstance(failure, UserError) and first.args == failure.args else first
             )
+
+
+class Poll:
+    """A question that comes up at every step, put to the others only a few times a second.
+
+    Asking makes all wait for the slowest. With each answer they agree on how many calls to skip.
+    """
+
+    def __init__(self, team: Team) -> None:
+        self._team, self._calls, self._gap, self._asked_at = team, 0, 1, time.monotonic()
+
+    def ask(self, *numbers: int, now: bool = False) -> list[int]:
+        """The largest value that any process has for each number, or zeros if it is skipped."""
+        self._calls += 1
+        if self._calls < self._gap and not now and self._team.world_size > 1:
+            return [0] * len(numbers)
+        began, self._asked_at = self._asked_at, time.monotonic()
+        wish = int(POLL_SECONDS * self._calls / max(self._asked_at - began, 1e-6))
+        *largest, gap = self._team.largest(*numbers, -min(wish, 2 * self._gap + 1, MOST_SKIPPED))
+        self._calls, self._gap = 0, -gap
+        return largest
 
 
 def is_lost_peer(error: BaseException) -> bool:

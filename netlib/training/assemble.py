@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netlib.config.recipes import augmentation_of
+from netlib.config.recipes import AUTOTUNE_FROM, augmentation_of
 from netlib.config.settings import Settings
 from netlib.data.batches import SMALLEST_PIECE, TrainingBatches, examples
 from netlib.data.feed import Feed
@@ -55,6 +55,8 @@ def assemble(
     if job.device.type == "cuda":
         batches = _in_passes_that_fit(batches, objective.to(job.device), settings, job)
         settings = replace(settings, accumulate=batches.accumulate)
+        pixels = settings.epochs * len(rows) * settings.image_size**2 / job.world_size
+        torch.backends.cudnn.benchmark = settings.compile or pixels >= AUTOTUNE_FROM
     return Learner(objective, settings, job, model), batches
 
 

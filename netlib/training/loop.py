@@ -18,6 +18,7 @@ from netlib.inference.scorer import NotFinite, Scorer
 from netlib.runtime.hardware import peak_memory_gb
 from netlib.runtime.job import Job
 from netlib.runtime.stopping import Stopped
+from netlib.runtime.team import Poll
 from netlib.tasks.intervals import wilson_interval
 from netlib.training.checkpoints import Checkpoints, migrated, newest_whole
 from netlib.training.learner import Learner
@@ -55,6 +56,7 @@ class Trainer:
         weights = sum(tensor.nbytes for tensor in learner.network.state_dict().values())
         minutes = self._settings.checkpoint_minutes
         self._checkpoints = Checkpoints(folder / CHECKPOINTS, minutes, 4 * weights)
+        self._poll = Poll(job)
         self._announced_at = time.monotonic()
         self._timed_from, self._timed_images = time.perf_counter(), 0
 
@@ -207,7 +209,7 @@ class Trainer:
 
     def _stop_or_save(self, epoch_ended: bool) -> None:
         due = self._job.is_main and self._checkpoints.due(epoch_ended)
-        reason, save = self._job.largest(self._job.watch.reason(), int(due))
+        reason, save = self._poll.ask(self._job.watch.reason(), int(due), now=epoch_ended)
         if reason:
             raise Stopped(reason)
         if save:

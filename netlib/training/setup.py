@@ -26,7 +26,7 @@ from netlib.models.registry import architecture
 from netlib.models.saved import read_model
 from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Normalisation, Spec
 from netlib.models.start import OwnNetwork, Pretrained, Start
-from netlib.runtime.hardware import native_precision
+from netlib.runtime.hardware import can_compile, native_precision
 from netlib.runtime.job import Job
 from netlib.tasks import task_for
 from netlib.tasks.task import Task
@@ -88,7 +88,8 @@ def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
     with job.together(slow=True):
         folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
         index = index_of(given["data"], *folders, Columns.from_options(given), job.observer)
-        device = Device(job.device.type == "cuda", native_precision(job.device))
+        gpu = job.device.type == "cuda"
+        device = Device(gpu, native_precision(job.device), job.world_size, gpu and can_compile())
         file = given.get("inherit", True) and "weights" in given and earlier_model(given["weights"])
         settings = resolve(
             given, outline_of(index), device, read_model(file).spec if file else None
