@@ -7,7 +7,10 @@ from timm.models import group_parameters
 from torch import nn
 
 # For torchvision's networks and ours. timm's name their own blocks.
-BLOCKS = {"stem": r"^(?:conv1|bn1)", "blocks": r"^(?:layer(\d+)\.|features\.)?(\d+)"}
+BLOCKS = {
+    "stem": r"^(?:conv1|bn1)",
+    "blocks": [(r"^layer(\d+)\.(\d+)", None), (r"^(?:features\.)?(\d+)", None)],
+}
 
 
 class Build(NamedTuple):

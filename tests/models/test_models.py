@@ -9,6 +9,7 @@ from torch import nn
 from netlib.base.errors import UserError
 from netlib.models.hub import find_weights
 from netlib.models.pretrained import normalisation_of
+from netlib.models.rates import blocks_from_top
 from netlib.models.registry import MODELS, architecture, build
 from netlib.models.spec import Spec
 
@@ -67,6 +68,14 @@ def test_wrong_missing_or_pickled_weights_are_errors(resnet18_weights):
         torch.save({}, name)
         with pytest.raises(UserError, match="never loaded"):
             find_weights(name, Path())
+
+
+@pytest.mark.parametrize("name", [*MODELS, "timm/test_vit", "timm/test_convnext"])
+def test_every_backbone_s_blocks_are_counted_down_to_its_top(name):
+    with torch.device("meta"):
+        backbone = architecture(name).body(Spec(name, TEN, 64, 3)).backbone
+    above = [count for weight, count in blocks_from_top(backbone).items() if weight.ndim in (2, 4)]
+    assert above == sorted(above, reverse=True) and above[0] > above[-1] <= 1
 
 
 def test_timm_weights_bring_their_own_normalisation():
