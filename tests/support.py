@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -103,6 +104,10 @@ def result_of(folder):
     return json.loads((folder / "result.json").read_text())
 
 
+def config_of(folder):
+    return yaml.safe_load((folder / "config.yaml").read_text())
+
+
 def rows_of(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -122,6 +127,13 @@ def weights_of(folder):
 
 def assert_same_weights(one, other, tolerance=0.0):
     torch.testing.assert_close(weights_of(one), weights_of(other), rtol=0, atol=tolerance)
+
+
+def assert_same_run(one, other):
+    assert_same_weights(one, other)
+    for ours, theirs in zip(history_of(one), history_of(other), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-5)
+    assert (one / "predictions.csv").read_text() == (other / "predictions.csv").read_text()
 
 
 @contextlib.contextmanager

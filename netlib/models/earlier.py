@@ -2,7 +2,7 @@
 
 import csv
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,13 +24,40 @@ from netlib.models.start import Pretrained
 
 
 @dataclass
-class EarlierRun(Pretrained):
-    function: NetworkFunction | None = None
-    description = "going on from an earlier run"
+class EarlierBackbone(Pretrained):
+    """--no-inherit: like any pretrained weights, but the images that they have learnt are known."""
+
+    _learnt: np.ndarray = field(init=False, default_factory=lambda: np.zeros(0, np.uint64))
 
     @cached_property
     def saved(self) -> SavedModel:
         return read_model(self.weights)
+
+    def learnt(self, images: ImageStore, observer: Observer) -> np.ndarray:
+        recorded = self.saved.trained_on
+        self._learnt = self._unrecorded(images, observer) if recorded is None else recorded
+        return images.among(self._learnt)
+
+    def marks(self, images: ImageStore, train: np.ndarray) -> np.ndarray:
+        return np.union1d(images.marks(train), self._learnt)
+
+    def _unrecorded(self, images: ImageStore, observer: Observer) -> np.ndarray:
+        # Runs of format 1 started from such files with the usual split, and must resume with it.
+        observer.notice(
+            f"{self.weights} does not record its training images. The scores hold only if it "
+            "trained on none of those that are scored."
+        )
+        return self._learnt
+
+
+@dataclass
+class EarlierRun(EarlierBackbone):
+    function: NetworkFunction | None = None
+    description = "going on from an earlier run"
+
+    @property
+    def pretrained(self) -> bool:
+        return self.saved.spec.pretrained
 
     def normalisation(self, name: str) -> Normalisation:
         return self.saved.spec.mean, self.saved.spec.std
@@ -38,23 +65,7 @@ class EarlierRun(Pretrained):
     def shape(self, wanted: Shape) -> Shape:
         return replace(wanted, channels=self.saved.spec.channels, white=self.saved.spec.white)
 
-    def learnt(self, images: ImageStore, observer: Observer) -> np.ndarray | None:
-        if self.saved.trained_on is not None:
-            return images.among(self.saved.trained_on)
-        if not self.weights.with_name(SPLIT).exists():
-            observer.notice(
-                f"{self.weights} does not record its training images, and its {SPLIT} is not "
-                "beside it. The scores hold only if it trained on none of those that are scored."
-            )
-            return None
-        return self._listed(images, observer)
-
-    def marks(self, images: ImageStore, train: np.ndarray) -> np.ndarray:
-        earlier = self.saved.trained_on
-        return images.marks(train) if earlier is None else np.union1d(images.marks(train), earlier)
-
     def build(self, spec: Spec) -> Classifier:
-        spec = replace(spec, pretrained=self.saved.spec.pretrained)  # it shapes the architecture
         model = self._blank(spec)
         state, stored = model.state_dict(), dict(self.saved.tensors)
         if spec.classes != self.saved.spec.classes:
@@ -87,9 +98,11 @@ class EarlierRun(Pretrained):
         known, mean = dict(zip(self.saved.spec.classes, rows, strict=True)), rows.mean(0)
         return torch.stack([known.get(label, mean) for label in classes])
 
-    def _listed(self, images: ImageStore, observer: Observer) -> np.ndarray:
+    def _unrecorded(self, images: ImageStore, observer: Observer) -> np.ndarray:
         """From the run's split.csv: by content where its files still exist, else by name."""
         table, index = self.weights.with_name(SPLIT), images.index
+        if not table.exists():
+            return super()._unrecorded(images, observer)
         try:
             with table.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
                 paths = {plain(r["path"]) for r in csv.DictReader(file) if r["split"] == "train"}
@@ -108,4 +121,4 @@ class EarlierRun(Pretrained):
                 parts = path.split("/")
                 endings.update("/".join(parts[at:]) for at in range(len(parts)))
         learnt |= np.array([entry.name in endings for entry in index.entries])
-        return learnt | images.among(np.array(marks, np.uint64))
+        return np.union1d(images.marks(np.flatnonzero(learnt)), np.array(marks, np.uint64))

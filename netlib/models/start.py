@@ -24,6 +24,11 @@ class Start:
 
     description = "from scratch"
 
+    @property
+    def pretrained(self) -> bool:
+        """Whether the network is shaped for ImageNet weights, with three channels even for grey."""
+        return False
+
     def normalisation(self, name: str) -> Normalisation | None:
         """None leaves it to the data."""
         return None
@@ -52,6 +57,10 @@ class Pretrained(Start):
     weights: Path
     source: str  # as the user named them, if they did
     description = "pretrained"
+
+    @property
+    def pretrained(self) -> bool:
+        return True
 
     def normalisation(self, name: str) -> Normalisation:
         return normalisation_of(name, self.source)

@@ -19,7 +19,7 @@ from netlib.data.sources.recognise import index_of
 from netlib.data.sources.table import Columns
 from netlib.data.split import SplitRule
 from netlib.models.classifier import Classifier
-from netlib.models.earlier import EarlierRun
+from netlib.models.earlier import EarlierBackbone, EarlierRun
 from netlib.models.hub import earlier_model, find_weights
 from netlib.models.own import NetworkFunction
 from netlib.models.registry import architecture
@@ -100,8 +100,10 @@ def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
 
 
 def _start(settings: Settings, function: NetworkFunction | None, job: Job) -> Start:
-    if settings.inherit and settings.weights and (file := earlier_model(settings.weights)):
-        return EarlierRun(file, settings.weights, function)
+    if settings.weights and (file := earlier_model(settings.weights)):
+        if settings.inherit:
+            return EarlierRun(file, settings.weights, function)
+        return EarlierBackbone(file, settings.weights)
     if function is not None:
         return OwnNetwork(function)
     if not settings.pretrained:
@@ -127,13 +129,15 @@ def _dataset(index: Index, settings: Settings, start: Start, job: Job) -> Datase
     images = cached_images(index, shape, cache, threads, job.observer)
     shares = settings.val_fraction, settings.test_fraction
     rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
-    return split_dataset(images, rule, job.observer, start.learnt(images, job.observer))
+    # Debugging keeps no score, and its sample may hold nothing but images that are learnt.
+    learnt = None if settings.debugging else start.learnt(images, job.observer)
+    return split_dataset(images, rule, job.observer, learnt)
 
 
 def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spec:
     shape = dataset.images.shape
     mean, std = _normalisation(settings, dataset, start)
-    if len(mean) > shape.channels and not settings.pretrained:
+    if len(mean) > shape.channels and not start.pretrained:
         mean, std = (sum(mean) / len(mean),), (sum(std) / len(std),)
     return Spec(
         name=settings.model,
@@ -145,7 +149,7 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         interpolation=settings.interpolation,
         mean=mean,
         std=std,
-        pretrained=settings.pretrained,
+        pretrained=start.pretrained,
         precision=settings.precision,
         white=shape.white,
     )

@@ -19,10 +19,10 @@ from tests.support import (
     QUICK,
     ROOT,
     TWO_RANKS,
+    assert_same_run,
     assert_same_weights,
     class_folders,
     fit,
-    history_of,
     noise,
     read_until,
     result_of,
@@ -41,13 +41,6 @@ def unbroken(tmp_path_factory):
         patch.setattr(torch.cuda, "is_available", lambda: False)
         fit(folder, *NOISY)
     return folder
-
-
-def assert_same_run(one, other):
-    assert_same_weights(one, other)
-    for ours, theirs in zip(history_of(one), history_of(other), strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-5)
-    assert (one / "predictions.csv").read_text() == (other / "predictions.csv").read_text()
 
 
 def test_stops_twice_in_an_epoch_at_its_end_and_at_the_last_step(unbroken, tmp_path, capsys):
