@@ -15,7 +15,8 @@ from filelock import FileLock, Timeout
 from netlib.base.errors import UserError, damaged, refuse_newer
 from netlib.base.files import make_folder, sync, write_json
 from netlib.base.run_files import IDENTITY, OUTPUTS, RESULT
-from netlib.config.settings import FIELDS, FORMAT_VERSION, FREE, Given, Settings, flag
+from netlib.config.options import Options
+from netlib.config.settings import FIELDS, FORMAT_VERSION, FREE, Settings, flag
 from netlib.config.stored import upgraded
 from netlib.config.values import converted
 from netlib.data.split import SPLITS
@@ -51,13 +52,24 @@ class Identity:
     wandb_id: str = field(default_factory=lambda: os.getenv("WANDB_RUN_ID") or secrets.token_hex(5))
     format_version: int = FORMAT_VERSION
 
-    def continued(self, settings: Settings, given: Given, folder: Path) -> Settings:
+    @property
+    def found_lr(self) -> bool:
+        """Whether the run was started with --lr auto."""
+        return "range_test" in self.choices
+
+    def continued(self, settings: Settings, options: Options, folder: Path) -> Settings:
         """This run's settings. What the recipe picked stays, even on other hardware."""
         kept = {name: value for name, value in self.settings.items() if name not in FREE}
+        asked = {*options.given, *self.given}
+        before, now = dict(kept), asdict(settings)
+        for values, found in ((before, self.found_lr), (now, options.find_lr)):
+            if found:
+                asked.add("lr")
+                values["lr"] = "auto"
         changes = [
-            f"{flag(name)} was {value!r}, now {getattr(settings, name)!r}"
-            for name, value in kept.items()
-            if (name in given or name in self.given) and value != getattr(settings, name)
+            f"{flag(name)} was {value!r}, now {now[name]!r}"
+            for name, value in before.items()
+            if name in asked and value != now[name]
         ]
         if changes:
             raise _other_run(folder, "settings", changes)

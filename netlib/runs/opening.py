@@ -59,7 +59,7 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
                 held.callback(claim(folder).release)
                 earlier = read_identity(folder)
         if earlier := job.from_main(earlier):
-            settings = earlier.continued(settings, given, folder)
+            settings = earlier.continued(settings, options, folder)
         with job.together():
             _check_device(settings, job)
 

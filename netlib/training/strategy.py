@@ -6,7 +6,7 @@ from typing import Any
 from netlib.base.errors import counted
 from netlib.config.options import Options
 from netlib.config.recipes import is_automatic
-from netlib.config.settings import Given
+from netlib.config.settings import Given, Settings
 from netlib.config.transfer import (
     DEPTHS,
     EFFORTS,
@@ -48,7 +48,6 @@ class Strategy:
         self._automatic = is_automatic(self.options.given)
         self._gpu = self.job.device.type == "cuda"
         self._found: list[str] = []
-        self._chosen: list[str] = []
         settings = self.setup.settings
         undecided = self._automatic and not self._gpu and settings.effort != "best"
         keep = [settings.frozen_stages] if settings.frozen_stages else MIDDLE if undecided else ()
@@ -56,22 +55,26 @@ class Strategy:
 
     def settle(self) -> None:
         settings, spec = self.setup.settings, self.model.spec
+        tuning = settings.recipe == "tuned" and spec.pretrained and not settings.freeze
         if settings.recipe == "tuned":
             if self.setup.task.skewed:
                 self._change({"balance": "weight"})
             if len(spec.classes) > MOST_PROBED_CLASSES:
                 self._change({"probe": False})
             flipping = settings.hflip and settings.augment and not settings.freeze
-            if spec.pretrained and not settings.freeze:
+            if tuning:
                 self._tune_backbone()
             if flipping:
                 self._choose_flips()
+        chosen = []
         if self.options.find_lr:
             test = range_test(self.setup, self.probe, self.job)
             self._change({"lr": test.chosen})
             self.choices["range_test"] = test._asdict()
-            self._chosen.append(f"a rate of {test.chosen:g} by a range test")
-        texts = {"found": "; ".join(self._found), "chosen": "; ".join(self._chosen)}
+            chosen.append(f"a rate of {test.chosen:g} by a range test")
+        if tuning:  # only now, since the range test moves the backbone's rate too
+            chosen.insert(0, _tuning(self.setup.settings))
+        texts = {"found": "; ".join(self._found), "chosen": "; ".join(chosen)}
         self.choices |= {key: text for key, text in texts.items() if text}
 
     def _change(self, plan: Given) -> None:
@@ -88,16 +91,6 @@ class Strategy:
             self.choices["probe"] = evidence._asdict()
         build = build_of(self.model.backbone, len(self.model.stages()) > 1)
         self._change(final_plan(settings, build, depth, count, self._gpu, self._automatic))
-        settings = self.setup.settings
-        parts = {depth.frozen_stages: depth.trained for depth in DEPTHS}
-        part = parts.get(settings.frozen_stages, "all but the first stage")
-        rate, epochs = settings.lr * settings.backbone_lr_scale, counted(settings.epochs, "epoch")
-        head = (
-            "its own" if settings.inherit else "the probe's" if settings.head_start else "a blank"
-        )
-        self._chosen.append(
-            f"tune {part} at {rate:.2g} for {epochs} at {settings.image_size} px, from {head} head"
-        )
 
     def _choose_flips(self) -> None:
         settings, given = self.setup.settings, self.options.given
@@ -117,6 +110,15 @@ class Strategy:
             flips = Flips(flips.horizontal)
         chances = {name: settings.hflip * safe for name, safe in zip(FLIPS, flips, strict=True)}
         self._change(chances | {"views": min(most_views, 2 ** sum(flips))})
+
+
+def _tuning(settings: Settings) -> str:
+    parts = {depth.frozen_stages: depth.trained for depth in DEPTHS}
+    part = parts.get(settings.frozen_stages, "all but the first stage")
+    rate, epochs = settings.lr * settings.backbone_lr_scale, counted(settings.epochs, "epoch")
+    started = "the probe's" if settings.head_start else "a blank"
+    head = "its own" if settings.inherit and not settings.probe else started
+    return f"tune {part} at {rate:.2g} for {epochs} at {settings.image_size} px, from {head} head"
 
 
 def _scores(evidence: Evidence) -> str:
