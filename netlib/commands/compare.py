@@ -100,13 +100,15 @@ def _repeats(runs: Sequence[Finished]) -> list[list[Finished]]:
 
     What the recipe chose for them may differ, because it goes by the images of each split.
     """
-    groups: dict[Hashable, list[Finished]] = defaultdict(list)
+    groups: dict[Hashable, dict[Hashable, Finished]] = defaultdict(dict)
     for run in runs:
         if run.identity:
             asked = {"data", "model", "effort", *run.identity.given}.difference(REPEATED)
             command = [run.settings[name] if name in asked else None for name in COMPARED]
-            groups[*command, "range_test" in run.identity.choices].append(run)
-    repeated = (group for group in groups.values() if len(group) > 1)
+            # The same seed and fold again is no new sample, and would shrink the spread.
+            repeat = tuple(run.settings[name] for name in REPEATED)
+            groups[*command, run.identity.found_lr].setdefault(repeat, run)
+    repeated = ([*group.values()] for group in groups.values() if len(group) > 1)
     return sorted(repeated, key=lambda group: -statistics.mean(_scores(group, "val")))
 
 

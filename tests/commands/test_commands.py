@@ -107,6 +107,36 @@ def test_compare_gives_spread_over_seeds_and_says_when_test_sets_differ(trained,
     assert str(trained) in ElementTree.parse("compare.svg").getroot().itertext()
 
 
+def test_compare_ranks_by_validation_and_shows_only_settings_that_differ(tmp_path, capsys):
+    for name, lr, val, test in (("low", 0.01, 0.5, 0.9), ("high", 0.02, 0.75, 0.25)):
+        result = fit(tmp_path / name, *QUICK, "--epochs", 1, "--lr", lr, "--wandb-name", name)
+        result |= {"val_accuracy": val, "test_accuracy": test}
+        (tmp_path / name / "result.json").write_text(json.dumps(result))
+    capsys.readouterr()
+    netlib("compare", "low", "high")
+    header, *rows, _ = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert header[-2:] == ["Memory", "lr"]
+    assert [[*row[:3], row[-1]] for row in rows] == [
+        ["high", "75.00%", "25.00%", "0.02"],
+        ["low", "50.00%", "90.00%", "0.01"],
+    ]
+
+
+def test_compare_summarises_folds_and_counts_a_copy_once(tmp_path, capsys):
+    scores = [
+        fit(tmp_path / f"fold-{k}", *QUICK, "--epochs", 1, "--fold", f"{k}/3")["val_accuracy"]
+        for k in (1, 2)
+    ]
+    shutil.copytree("fold-1", "copy")
+    capsys.readouterr()
+    netlib("compare", "fold-1", "copy")
+    assert "mean" not in capsys.readouterr().out
+    netlib("compare", "fold-1", "fold-2", "copy")
+    output = capsys.readouterr().out
+    assert "lenet-bn over 2 of 3 folds" in output
+    assert f"val   mean {np.mean(scores):.2%}" in output
+
+
 def test_compare_leaves_out_unfinished_runs(trained, tmp_path, capsys):
     (tmp_path / "stopped").mkdir()
     assert netlib("compare", "stopped", trained) == 0
