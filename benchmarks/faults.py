@@ -34,6 +34,7 @@ FROM_SCRATCH = (
     "--rotate 10 --shift 0.1 --jitter 0.2 --mixup 0.2 --ema 0.9 --optimizer adamw"
 ).split()
 AUTOMATIC = "--image-size 32 --epochs 3 --batch-size 12 --val-fraction 0.3".split()
+JOBS = ("scratch", "automatic")
 MOMENTS = ("any time", "a save", "validation", "start-up", "the strategy's choice")
 
 
@@ -152,13 +153,13 @@ def _outcome(folder: Path) -> object:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["scratch", "automatic"], metavar="JOB")
+    parser.add_argument("jobs", nargs="*", choices=JOBS, help="by default, both")
     parser.add_argument("--trials", type=int, default=5, help="for each job and process count")
     parser.add_argument("--kills", type=int, default=5, help="in each trial")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     failed = False
-    for name, ranks in itertools.product(options.jobs, (1, 2)):
+    for name, ranks in itertools.product(options.jobs or JOBS, (1, 2)):
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
             automatic = ["--data", str(some_digits(scratch / "digits")), *AUTOMATIC]

@@ -2,6 +2,7 @@ import pytest
 
 from netlib.config.options import from_arguments
 from netlib.config.recipes import CLASSIC, Device, augmentation_of, resolve
+from netlib.config.transfer import BACKBONE
 from netlib.data.outline import Outline
 
 CPU = Device(gpu=False, precision="fp32")
@@ -58,7 +59,7 @@ def test_every_classic_recipe_has_the_published_settings(model):
 
 def test_without_a_model_a_pretrained_one_is_picked_and_no_augment_spares_explicit_options():
     picked = resolve({"data": "photos"}, PHOTOS, CPU)
-    assert (picked.model, picked.pretrained, picked.freeze) == ("resnet50", True, True)
+    assert (picked.model, picked.pretrained, picked.freeze) == (BACKBONE, True, False)
     plain = resolve(options("--model fastnet --no-augment --rotate 5"), PHOTOS, CPU)
     assert {name for name, amount in vars(augmentation_of(plain)).items() if amount} == {"rotate"}
 
