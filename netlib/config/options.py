@@ -15,6 +15,7 @@ from netlib.config.values import converted
 DESCRIPTION = """Train an image classifier:
   accelerate launch train.py --model resnet50 --data coil20
 Options that you leave unset come from the recipe."""
+OF_THE_START = ("pretrained", "inherit", "probe", "head_start")
 
 
 class Parser(argparse.ArgumentParser):
@@ -66,6 +67,8 @@ def _as_text(name: str, value: Any) -> str:
 
 def _over_config(typed: dict[str, str]) -> Options:
     filed, of_a_run = read_config(Path(typed.pop("config"))) if "config" in typed else ({}, False)
+    if of_a_run and "weights" in typed:  # these describe the start that it replaces
+        filed = {name: text for name, text in filed.items() if name not in OF_THE_START}
     texts = filed | typed
     if find_lr := texts.get("lr", "").lower() == "auto":
         del texts["lr"]

@@ -90,10 +90,11 @@ def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
         index = index_of(given["data"], *folders, Columns.from_options(given), job.observer)
         gpu = job.device.type == "cuda"
         device = Device(gpu, native_precision(job.device), job.world_size, gpu and can_compile())
-        file = given.get("inherit", True) and "weights" in given and earlier_model(given["weights"])
-        settings = resolve(
-            given, outline_of(index), device, read_model(file).spec if file else None
-        )
+        file = "weights" in given and earlier_model(given["weights"])
+        earlier = read_model(file).spec if file else None
+        if earlier and not given.get("inherit", True):
+            given, earlier = {"model": earlier.name} | given, None
+        settings = resolve(given, outline_of(index), device, earlier)
     # Nodes may differ in hardware and in their cache folder; the main one picks the recipe.
     own_paths = {name: getattr(settings, name) for name in ("data", "data_dir", "cache_dir")}
     return index, replace(job.from_main(settings), **own_paths)

@@ -76,6 +76,11 @@ def test_more_epochs_start_where_the_run_ended_and_cannot_end_below(first, tmp_p
         assert getattr(after, name) == getattr(before, name)
 
 
+def test_a_run_s_own_config_does_not_keep_it_from_going_on(first, tmp_path):
+    fit(tmp_path / "run", "--config", first / "config.yaml", "--weights", first, *STILL)
+    assert weights_of(tmp_path / "run")["head.weight"].equal(weights_of(first)["head.weight"])
+
+
 def test_known_classes_keep_their_rows_and_more_data_keeps_the_preprocessing(
     first, photos, tmp_path
 ):
@@ -97,7 +102,7 @@ def test_images_that_were_trained_on_are_never_scored(way, first, photos, tmp_pa
         "split.csv": lambda: without_digests(first, tmp_path / "old"),
     }.get(way, lambda: first)()
     options = ["--data", photos, "--weights", weights, "--seed", 1, "--image-size", 13, *BRIEF]
-    fit(tmp_path / "run", *options, *["--no-inherit", "--model", "fastnet"] * (way == "backbone"))
+    fit(tmp_path / "run", *options, *["--no-inherit"] * (way == "backbone"))
     assert files_in(tmp_path / "run", "val", "test") == files_in(first, "val", "test")
 
 
@@ -184,6 +189,8 @@ def test_the_user_s_own_network_takes_new_classes(photos, tmp_path):
     before = netlib.fit(model=small, image_size=8, **options).folder
     with pytest.raises(UserError, match="Name its function again"):
         netlib.fit(weights=before, **options)
+    with pytest.raises(UserError, match="for netlib's models"):  # nor is its name ever imported
+        netlib.fit(weights=before, inherit=False, **options)
     class_folders(photos, {"a": 10})
     after = netlib.fit(model=small, weights=before, lr=0, **options)
     old, new = weights_of(before), weights_of(after.folder)
