@@ -20,8 +20,10 @@ from netlib.training.loop import Trainer
 
 
 def train_and_test(run: Run, job: Job) -> None:
+    # Before W&B's thread starts. Accelerate empties the environment for a moment while it sets up,
+    # and W&B would then miss WANDB_BASE_URL and turn to its public server.
+    learner, batches = assemble(run.setup, run.model, job, run.probe)
     with _tracked(run, job) as tracker:
-        learner, batches = assemble(run.setup, run.model, job, run.probe)
         trainer = Trainer(run.setup, learner, batches, job, run.folder, run.identity.wandb_id)
         record = _recorder(run, trainer, tracker, job)
         with trainer.saving_on_stop():
