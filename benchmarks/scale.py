@@ -23,8 +23,8 @@ from netlib.base.parallel import usable_cores
 from netlib.config.settings import data_folder
 from netlib.data.cache import cached_images
 from netlib.data.decode import Shape
-from netlib.data.sources.layouts import index_folder
-from netlib.data.sources.table import Columns
+from netlib.data.sources.reading import Reading
+from netlib.data.sources.recognise import index_of
 from netlib.runtime.process import tune_process
 
 NETLIB, TRAIN = BIN / "netlib", BIN / "netlib-train"
@@ -82,7 +82,7 @@ def decoding(scratch: Path) -> None:
         seconds = []
         for _ in ("cold", "warm"):
             began = time.perf_counter()
-            index = index_folder(folder, Columns(), SILENT)
+            index = index_of(str(folder), folder, folder, Reading(), SILENT)
             cached_images(index, Shape(224), scratch / "cache", usable_cores(), SILENT)
             seconds.append(time.perf_counter() - began)
         print_row(

@@ -22,8 +22,8 @@ from benchmarks.commands import netlib_run, print_header, print_row, timed
 from netlib.base.observer import SILENT
 from netlib.config.settings import Settings, cache_folder, data_folder
 from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.reading import Reading
 from netlib.data.sources.recognise import index_of
-from netlib.data.sources.table import Columns
 from netlib.data.split import SplitRule, assign_splits
 from netlib.runtime.hardware import best_device, device_name
 
@@ -83,7 +83,7 @@ RACES = {
 
 def peer_folder(data: str, seed: int, scratch: Path) -> Path:
     """netlib's split for this seed, as the folders that the peers read. Not part of their time."""
-    index = index_of(data, data_folder(""), cache_folder(""), Columns(), SILENT)
+    index = index_of(data, data_folder(""), cache_folder(""), Reading(), SILENT)
     folder = scratch / f"{data}-{0 if 'test' in index.splits else seed}"
     if folder.exists():
         return folder

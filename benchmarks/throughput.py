@@ -58,11 +58,11 @@ def plain_steps(model: str) -> Iterator[int]:
     from benchmarks.peers import DEVICE, plain_network
     from netlib.base.observer import SILENT
     from netlib.config.settings import cache_folder, data_folder
+    from netlib.data.sources.reading import Reading
     from netlib.data.sources.recognise import index_of
-    from netlib.data.sources.table import Columns
 
     data, size, batch = JOBS[model]
-    index = index_of(data, data_folder(""), cache_folder(""), Columns(), SILENT)
+    index = index_of(data, data_folder(""), cache_folder(""), Reading(), SILENT)
     classes, channels = (
         sorted({entry.label for entry in index.entries}),
         1 if data == "coil20" else 3,

@@ -2,19 +2,25 @@
 
 python -m benchmarks.transfer [PART ...]
 
-NETLIB_DATA_DIR holds suite/eurosat and exports/coffee-leaves.
+NETLIB_DATA_DIR holds suite/eurosat and exports/.
 """
 
 import argparse
 
 from benchmarks.commands import BIN, netlib_run, print_header, print_row
 from netlib.config.settings import data_folder
+from netlib.tasks import TASKS
 
 FAMILIES = (
     "resnet18",
     "timm/convnext_tiny.fb_in22k",
     "timm/vit_small_patch16_224.augreg_in21k",
     "timm/vit_small_patch14_dinov2.lvd142m",
+)
+EXPORTS = (
+    ("coffee-leaves", "predominant_stress"),
+    ("coffee-leaves", "miner,rust,phoma,cercospora"),
+    ("nails", ""),
 )
 TRAIN = [BIN / "netlib-train"]
 
@@ -32,22 +38,25 @@ def families() -> None:
         print_row(f"`{model}`", *(f"{100 * s:.1f}" for s in scores), f"{run.seconds:.0f} s", chosen)
 
 
-def leaves() -> None:
-    data = data_folder("") / "exports/coffee-leaves/dataset.csv"
-    print_header("Effort", "Val", "Test", "95% interval", "Time", "Chosen")
-    for effort in ("normal", "best"):
-        options = ("--label-column", "predominant_stress", "--effort", effort)
-        run = netlib_run("--data", data, *options, launcher=TRAIN)
+def exports() -> None:
+    """With no option that the data does not call for. Multi-label data is scored by its mAP."""
+    print_header("Data", "Label columns", "Val", "Test", "95% interval", "Time", "Chosen")
+    for name, columns in EXPORTS:
+        data = data_folder("") / "exports" / name
+        run = netlib_run("--data", data, "--label-column", columns, launcher=TRAIN)
+        result = run.result
+        measure = TASKS[result["task"]].measure
         print_row(
-            effort,
-            *(f"{100 * run.result[f'{split}_accuracy']:.2f}" for split in ("val", "test")),
-            "{:.1%} to {:.1%}".format(*run.result["test_interval"]),
+            name,
+            columns,
+            *(f"{100 * result[f'{split}_{measure}']:.2f}" for split in ("val", "test")),
+            "{:.1%} to {:.1%}".format(*result.get("map_interval", result["test_interval"])),
             f"{run.seconds:.0f} s",
-            run.result["strategy"]["chosen"],
+            result["strategy"]["chosen"],
         )
 
 
-PARTS = {"families": families, "leaves": leaves}
+PARTS = {"families": families, "exports": exports}
 
 
 def main() -> None:

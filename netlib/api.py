@@ -15,6 +15,7 @@ from netlib.models.own import NetworkFunction, is_own, name_of
 from netlib.runtime.borrowed import borrowed_process
 from netlib.runtime.launcher import inspect_launch
 from netlib.runtime.stopping import Stopped, StopWatch
+from netlib.tasks import TASKS
 from netlib.train import train
 
 
@@ -35,7 +36,8 @@ class Result:
         return [*super().__dir__(), *self._values]
 
     def __repr__(self) -> str:
-        return f"Result(test_accuracy={self.test_accuracy:.4f}, folder={str(self.folder)!r})"
+        key = f"test_{TASKS[self.task].measure}"
+        return f"Result({key}={self._values[key]:.4f}, folder={str(self.folder)!r})"
 
     def as_dict(self) -> dict[str, Any]:
         return dict(self._values)
@@ -47,6 +49,7 @@ class Result:
 def fit(data: Any = None, model: str | NetworkFunction | None = None, **options: Any) -> Any:
     """Train as `netlib-train` does, with each option as a keyword, and return the `Result`.
 
+    `data` may also be (images, labels), a data frame, an indexable dataset, or a dict of splits.
     `model` may be a function of `num_classes` and `in_chans` that makes your own network.
     Bad input raises `UserError`. A run that is stopped saves, then raises `Stopped`, or
     `KeyboardInterrupt` after Ctrl-C. The debugging options keep no run, and return None.

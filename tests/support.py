@@ -24,8 +24,8 @@ from netlib.commands.main import dispatch
 from netlib.data.cache import cached_images
 from netlib.data.dataset import split_dataset
 from netlib.data.decode import Shape
+from netlib.data.sources.reading import ROLES, Reading
 from netlib.data.sources.recognise import index_of
-from netlib.data.sources.table import Columns
 from netlib.data.split import SplitRule
 from netlib.train import command
 from netlib.training.learner import Learner
@@ -63,15 +63,17 @@ def class_folders(root, sizes):
     return root
 
 
-def index_at(path, /, notices=None, **columns):
+def index_at(path, /, notices=None, **options):
     observer = Observer(notices.append) if notices is not None else Observer()
     cache = Path(os.environ["NETLIB_CACHE_DIR"])
-    return index_of(str(path), cache, cache, Columns(**columns), observer)
+    data = str(path) if isinstance(path, str | Path) else path
+    reading = Reading(**{f"{k}_column" if k in ROLES else k: v for k, v in options.items()})
+    return index_of(data, cache, cache, reading, observer)
 
 
-def dataset_at(path, notices=None, size=8):
+def dataset_at(path, notices=None, size=8, **options):
     observer = Observer(notices.append) if notices is not None else Observer()
-    index = index_at(path, notices)
+    index = index_at(path, notices, **options)
     images = cached_images(index, Shape(size), Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer)
     return split_dataset(images, SplitRule(0, 0.1, 0.1), observer)
 

@@ -15,6 +15,7 @@ from netlib.report.plots import Curve, draw_curves
 from netlib.runs.folder import Identity, read_identity, read_result
 from netlib.runs.history import read_history
 from netlib.runtime.terminal import Terminal, printable, table
+from netlib.tasks import TASKS
 
 HEADER = ("Run", "Val", "Test", "95% interval", "Test set", "Parameters", "Time", "Memory")
 PLOT_KINDS = ("svg", "png", "pdf")
@@ -31,6 +32,13 @@ class Finished(NamedTuple):
     def settings(self) -> dict[str, Any]:
         return self.identity.settings if self.identity else {"model": self.result["model"]}
 
+    @property
+    def measure(self) -> str:
+        return TASKS[self.result["task"]].measure
+
+    def score(self, split: str) -> float:
+        return float(self.result[f"{split}_{self.measure}"])
+
 
 def run(options: Namespace) -> int:
     kind = options.plot.suffix.lower().lstrip(".")
@@ -41,7 +49,12 @@ def run(options: Namespace) -> int:
     finished = [folder for folder in folders if folder not in unfinished]
     runs = [Finished(f, read_result(f), read_identity(f)) for f in finished or folders]
     # Never by the test score: the winner's would then be too good to be true.
-    runs.sort(key=lambda run: -run.result["val_accuracy"])
+    runs.sort(key=lambda run: -run.score("val"))
+    if len({run.measure for run in runs}) > 1:
+        raise UserError(
+            "Single-label and multi-label runs have no score in common. Compare each kind."
+        )
+    task = TASKS[runs[0].result["task"]]
 
     terminal = Terminal()
     terminal.say(*_table(runs))
@@ -56,10 +69,10 @@ def run(options: Namespace) -> int:
 
     histories = {printable(str(run.folder)): read_history(run.folder / METRICS) for run in runs}
     panels = {
-        f"Validation {key}": [
+        f"Validation {title}": [
             Curve(name, points, f"val/{key}") for name, points in histories.items()
         ]
-        for key in ("accuracy", "loss")
+        for key, title in ((task.measure, task.title), ("loss", "loss"))
     }
     with atomic(options.plot) as scratch:
         draw_curves(panels, scratch, kind)
@@ -77,9 +90,11 @@ def _table(runs: Sequence[Finished]) -> list[str]:
     rows = [
         (
             str(run.folder),
-            f"{result['val_accuracy']:.2%}",
-            f"{result['test_accuracy']:.2%}",
-            "{:.1%} to {:.1%}".format(*result["test_interval"]),
+            f"{run.score('val'):.2%}",
+            f"{run.score('test'):.2%}",
+            "{:.1%} to {:.1%}".format(
+                *result.get(f"{run.measure}_interval", result["test_interval"])
+            ),
             f"#{test_sets.index(result['test_fingerprint']) + 1}",
             f"{result['parameters']:,}",
             f"{result['seconds']:.0f} s",
@@ -133,4 +148,4 @@ def _summary(group: Sequence[Finished]) -> list[str]:
 
 
 def _scores(group: Sequence[Finished], split: str) -> list[float]:
-    return [run.result[f"{split}_accuracy"] for run in group]
+    return [run.score(split) for run in group]

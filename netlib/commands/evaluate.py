@@ -4,11 +4,12 @@ from argparse import Namespace
 
 from netlib.base.files import write_json
 from netlib.base.observer import Observer
-from netlib.config.idle import idle_columns, object_to
+from netlib.config.idle import idle_reading, object_to
 from netlib.config.options import Options
 from netlib.config.settings import cache_folder, data_folder
+from netlib.config.values import converted
+from netlib.data.sources.reading import READING_OPTIONS, Reading
 from netlib.data.sources.recognise import index_of
-from netlib.data.sources.table import Columns
 from netlib.inference.evaluation import evaluate
 from netlib.inference.trained import open_model
 from netlib.runtime.terminal import Terminal, table
@@ -18,11 +19,12 @@ WEAKEST_SHOWN = 20
 
 def run(options: Namespace) -> int:
     terminal, given = Terminal(), vars(options)
-    object_to(idle_columns(given), Options(given, frozenset(given)), terminal.notice)
+    given |= {name: converted(name, text) for name in READING_OPTIONS if (text := given[name])}
+    object_to(idle_reading(given), Options(given, frozenset(given)), terminal.notice)
     model = open_model(options.run, options.model)
     observer = Observer(terminal.notice, terminal.progress)
     data_dir, cache = data_folder(options.data_dir), cache_folder(options.cache_dir)
-    index = index_of(options.data, data_dir, cache, Columns.from_options(given), observer)
+    index = index_of(options.data, data_dir, cache, Reading.from_options(given), observer)
     task, scores = evaluate(model, index, cache, observer)
     if options.json:
         write_json(options.json, scores)
@@ -38,5 +40,5 @@ def run(options: Namespace) -> int:
         for row in weakest[:WEAKEST_SHOWN]
     ]
     terminal.say(*table(("Class, weakest first", "Precision", "Recall", "F1", "Images"), cells))
-    terminal.say(f"Accuracy {task.headline(scores)}")
+    terminal.say(f"{task.title.replace('accuracy', 'Accuracy')} {task.headline(scores)}")
     return 0

@@ -4,7 +4,6 @@ import argparse
 import importlib
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -12,9 +11,8 @@ from pathlib import Path
 from netlib.base.errors import UserError
 from netlib.base.parallel import usable_cores
 from netlib.base.run_files import IDENTITY, OUTPUTS
-from netlib.config.options import Parser, with_hyphens
-from netlib.config.settings import FIELDS, flag
-from netlib.data.sources.table import Columns
+from netlib.config.options import Parser, add_option, with_hyphens
+from netlib.data.sources.reading import READING_OPTIONS
 from netlib.runtime.process import run_command, tune_process
 
 
@@ -25,7 +23,7 @@ def _parser() -> Parser:
     def command(name: str, help: str, *shared: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
         for option in shared:
-            added.add_argument(flag(option), default="", help=FIELDS[option].metadata["help"])
+            add_option(added, option, default="")
         return added
 
     predict = command("predict", "label images")
@@ -39,9 +37,8 @@ def _parser() -> Parser:
     )
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="labels per image")
 
-    columns = [f"{role}_column" for role in asdict(Columns())]
     evaluate = command(
-        "evaluate", "score a model on labelled images", "data_dir", "cache_dir", *columns
+        "evaluate", "score a model on labelled images", "data_dir", "cache_dir", *READING_OPTIONS
     )
     _take_model(evaluate)
     evaluate.add_argument(

@@ -18,6 +18,9 @@ def run(options: Namespace) -> int:
         raise UserError(f"No images in {', '.join(options.images)}.")
     aside = Terminal(stream=sys.stderr)
     unreadable = []
+    # A multi-label answer is a set, so its likeliest class gets columns of its own.
+    first = 1 if predictor.multi_label and options.top_k > 1 else 2
+    ranks = range(first, min(options.top_k, len(predictor.classes)) + 1)
 
     def rows() -> Iterator[list[str]]:
         for done, prediction in enumerate(predictor.stream(files, options.top_k), 1):
@@ -26,13 +29,17 @@ def run(options: Namespace) -> int:
                 unreadable.append(prediction.path)
                 aside.notice(f"Skipped {prediction.path}: {prediction.error}")
             else:
-                cells = ((label, f"{chance:.6f}") for label, chance in prediction.top)
+                pairs = [
+                    (prediction.label, prediction.confidence),
+                    *(prediction.top[rank - 1] for rank in ranks),
+                ]
+                cells = ((label, f"{chance:.6f}") for label, chance in pairs)
                 yield [prediction.path, *(cell for pair in cells for cell in pair)]
         if len(unreadable) == len(files):
             raise UserError("None of the files is a readable image.")
 
     header = ["path", "label", "confidence"]
-    for rank in range(2, min(options.top_k, len(predictor.classes)) + 1):
+    for rank in ranks:
         header += [f"label_{rank}", f"confidence_{rank}"]
     if options.csv:
         write_table(options.csv, header, rows())

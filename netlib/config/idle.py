@@ -5,8 +5,9 @@ from typing import Any
 
 from netlib.base.errors import UserError
 from netlib.config.options import Options
-from netlib.config.settings import FIELDS, Settings, flag
+from netlib.config.settings import Settings, flag
 from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.reading import READING_OPTIONS, TABLE_SUFFIXES
 
 Reasons = dict[str, str]  # by option
 
@@ -14,15 +15,20 @@ Reasons = dict[str, str]  # by option
 CONDITIONAL = ("val_fraction", "test_fraction", "train_dense")
 
 
-def idle_columns(given: Mapping[str, Any]) -> Reasons:
-    columns = (name for name in FIELDS if name.endswith("_column") and given.get(name))
-    named = given["data"] in CATALOGUE
-    return dict.fromkeys(columns, f"{given['data']} has no table") if named else {}
+def idle_reading(given: Mapping[str, Any]) -> Reasons:
+    data, reasons = given["data"], {}
+    if given.get("class_depth") and (data in CATALOGUE or data.lower().endswith(TABLE_SUFFIXES)):
+        reasons["class_depth"] = "--data is not a folder"
+    if data in CATALOGUE or given.get("class_depth"):
+        why = f"{data} has no table" if data in CATALOGUE else "--class-depth reads the folders"
+        tabular = (name for name in READING_OPTIONS if name.endswith(("_column", "_separator")))
+        reasons |= {name: why for name in tabular if given.get(name)}
+    return reasons
 
 
 def idle_options(settings: Settings, splits: Set[str], dense: bool, head: bool) -> Reasons:
     """`splits` are those that the data gives. The model may lack `dense` layers and a `head`."""
-    reasons = idle_columns(vars(settings))
+    reasons = idle_reading(vars(settings))
     if settings.schedule != "step":
         reasons["step_epochs"] = "it needs --schedule step"
     if settings.train_dense and not (settings.freeze and dense):
@@ -51,7 +57,8 @@ def idle_options(settings: Settings, splits: Set[str], dense: bool, head: bool) 
 
 
 def idle_on_images(settings: Settings, channels: int) -> Reasons:
-    return {"hue": "the images are grey"} if settings.hue and channels == 1 else {}
+    kind = "are grey" if channels == 1 else f"have {channels} bands"
+    return {"hue": f"the images {kind}"} if settings.hue and channels != 3 else {}
 
 
 def object_to(reasons: Reasons, options: Options, notice: Callable[[str], None]) -> None:

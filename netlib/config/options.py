@@ -3,14 +3,15 @@
 import argparse
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from netlib.base.errors import UserError, nearest_hint
-from netlib.config.settings import FIELDS, Given, flag, section
+from netlib.config.settings import FIELDS, LISTS, Given, flag, section
 from netlib.config.stored import read_config
 from netlib.config.values import converted
+from netlib.data.sources.reading import IN_MEMORY
 
 DESCRIPTION = """Train an image classifier:
   accelerate launch train.py --model resnet50 --data coil20
@@ -29,6 +30,7 @@ class Options:
     typed: frozenset[str] = frozenset()  # for this very run, rather than in a file
     stored: frozenset[str] = frozenset()  # in an earlier run's config.yaml, and left as they were
     find_lr: bool = False  # --lr auto
+    images: object = None  # passed from Python in place of a path
 
 
 def from_arguments(arguments: Sequence[str]) -> Options:
@@ -45,18 +47,20 @@ def from_arguments(arguments: Sequence[str]) -> Options:
 
 def from_keywords(keywords: Mapping[str, Any]) -> Options:
     """None leaves an option unset."""
-    typed = {}
+    typed, images = {}, keywords.get("data")
+    if in_memory := not isinstance(images, str | os.PathLike | None):
+        keywords = {**keywords, "data": IN_MEMORY}
     for name, value in keywords.items():
         if name not in (*FIELDS, "config"):
             hint = nearest_hint(name, [*FIELDS, "config"], "See netlib-train --help.")
             raise UserError(f"Unknown option {name}. {hint}")
         if value is not None:
             typed[name] = _as_text(name, value)
-    return _over_config(typed)
+    return replace(_over_config(typed), images=images if in_memory else None)
 
 
 def _as_text(name: str, value: Any) -> str:
-    if name == "wandb_tags" and isinstance(value, list | tuple):
+    if name in LISTS and isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if not isinstance(value, str | os.PathLike) and hasattr(value, "__len__"):
         raise UserError(
@@ -107,19 +111,32 @@ def _parser() -> Parser:
     for name, entry in FIELDS.items():
         if entry.metadata["group"]:
             group = parser.add_argument_group(entry.metadata["group"])
-        help = entry.metadata["help"]
-        if entry.type is bool:
-            # The value is for W&B sweeps, which write --freeze=True.
-            group.add_argument(flag(name), nargs="?", const="true", metavar="BOOL", help=help)
-            group.add_argument(
-                flag(f"no_{name}"),
-                dest=name,
-                action="store_const",
-                const="false",
-                help=argparse.SUPPRESS,
-            )
-        else:
-            kinds: dict[object, str] = {int: "N", float: "X", str: "TEXT"}
-            metavar = "|".join(get_args(entry.type)) or kinds[entry.type]
-            group.add_argument(flag(name), metavar=metavar, help=help)
+        add_option(group, name)
     return parser
+
+
+def add_option(parser: argparse._ActionsContainer, name: str, **more: Any) -> None:
+    entry = FIELDS[name]
+    more["help"] = entry.metadata["help"]
+    if entry.type is bool:
+        # The value is for W&B sweeps, which write --freeze=True.
+        parser.add_argument(flag(name), nargs="?", const="true", metavar="BOOL", **more)
+        negated: dict[str, Any] = more | {"const": "false", "help": argparse.SUPPRESS}
+        parser.add_argument(flag(f"no_{name}"), dest=name, action="store_const", **negated)
+    else:
+        kinds: dict[object, str] = {int: "N", float: "X", str: "TEXT"}
+        metavar = "|".join(get_args(entry.type)) or kinds[entry.type]
+        if name == "label_column":
+            more |= {"action": _Joined, "nargs": "+" if "default" not in more else None}
+        parser.add_argument(flag(name), metavar=metavar, **more)
+
+
+class _Joined(argparse.Action):
+    """Takes a list with commas, with spaces, or by repeating the flag."""
+
+    def __call__(self, _: object, namespace: Any, values: Any, option_string: Any = None) -> None:
+        names = [
+            getattr(namespace, self.dest, ""),
+            *([values] if isinstance(values, str) else values),
+        ]
+        setattr(namespace, self.dest, ",".join(filter(None, names)))

@@ -11,6 +11,7 @@ from netlib.config.transfer import BACKBONE, EFFORTS, first_plan
 from netlib.data.augment import Augmentation
 from netlib.data.outline import Outline
 from netlib.data.sources.catalogue import CATALOGUE
+from netlib.data.sources.reading import HUB_PREFIX, IN_MEMORY
 from netlib.models.own import is_own
 from netlib.models.registry import architecture, check_size
 from netlib.models.spec import Spec
@@ -109,7 +110,9 @@ def _absolute_paths(settings: Given) -> Given:
         "data_dir": data_folder(settings.get("data_dir", "")),
         "cache_dir": cache_folder(settings.get("cache_dir", "")),
     }
-    if settings["data"] not in CATALOGUE:
+    if settings["data"] not in (*CATALOGUE, IN_MEMORY) and not settings["data"].startswith(
+        HUB_PREFIX
+    ):
         paths["data"] = Path(settings["data"]).expanduser().absolute()
     if settings.get("weights") and (weights := Path(settings["weights"]).expanduser()).exists():
         paths["weights"] = weights.absolute()

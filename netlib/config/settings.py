@@ -45,7 +45,8 @@ class Settings:
     # A resumed run compares the data by content, so its path may change.
     data: str = option(
         "",
-        "coil20, fashion-mnist, dogs-vs-cats, digits, or your folder, CSV, zip or tar",
+        "your folder, table, archive, Parquet or .npz file; hf:owner/name; "
+        "or coil20, fashion-mnist, dogs-vs-cats, digits",
         group="data",
         free=True,
     )
@@ -67,10 +68,17 @@ class Settings:
     balance: Literal["none", "sample", "weight"] = option(
         "none", "even out the classes by sampling or by loss weights"
     )
-    path_column: str = option("", "CSV header of the image paths")
-    label_column: str = option("", "CSV header of the labels")
-    split_column: str = option("", "CSV header of train, val or test")
-    group_column: str = option("", "CSV header of groups that must share a split")
+    path_column: str = option("", "a table's header of the images")
+    label_column: str = option("", "a table's header of the labels, or several of 0/1 columns")
+    split_column: str = option("", "a table's header of train, val or test")
+    group_column: str = option("", "a table's header of groups that must share a split")
+    label_separator: str = option(
+        "", "what stands between a cell's labels; none keeps each cell whole", since=2
+    )
+    class_depth: int = option(0, "classes are folders, of this many levels", (0, 9), since=2)
+    skip_missing: bool = option(
+        False, "go on however many files are missing or unreadable", free=True, since=2
+    )
 
     model: str = option(
         "",
@@ -190,7 +198,7 @@ class Settings:
 
     dry_run: bool = option(
         False,
-        "list the layers and take a few steps through every phase, keeping nothing",
+        "check all that the real run does before its first step, then try each phase on a sample",
         group="debugging on one device",
         free=True,
     )
@@ -235,6 +243,7 @@ class Settings:
 
 FIELDS = {entry.name: entry for entry in fields(Settings)}
 FREE = frozenset(name for name, entry in FIELDS.items() if entry.metadata["free"])
+LISTS = ("label_column", "wandb_tags")  # text with commas, which YAML and Python may give as lists
 
 
 def section(heading: str) -> list[str]:

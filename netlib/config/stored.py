@@ -8,7 +8,7 @@ import yaml
 
 from netlib.base.errors import UserError, nearest_hint, refuse_newer
 from netlib.base.files import write_text
-from netlib.config.settings import FIELDS, FORMAT_VERSION, FREE, Settings
+from netlib.config.settings import FIELDS, FORMAT_VERSION, FREE, LISTS, Settings
 
 VERSION_KEY = "format_version"
 
@@ -47,7 +47,7 @@ def _texts(path: Path) -> dict[str, str]:
     texts: dict[str, str] = {}
     for key, node in root.value if root else ():
         name, place = str(key.value).replace("-", "_"), f"{path}, line {key.start_mark.line + 1}"
-        listed = name == "wandb_tags" and isinstance(node, yaml.SequenceNode)
+        listed = name in LISTS and isinstance(node, yaml.SequenceNode)
         parts = node.value if listed else [node]
         if name == VERSION_KEY:
             if not (str(node.value).isdecimal() and len(node.value) < 9):

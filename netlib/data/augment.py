@@ -115,7 +115,7 @@ def jitter(images: Tensor, factors: Tensor) -> Tensor:
     images = (images.contiguous() * brightness).clamp_(0, 1)
     mean = _grey(images).mean((2, 3), keepdim=True)
     images = images.mul_(contrast).add_(mean * (1 - contrast)).clamp_(0, 1)
-    if images.shape[1] == 1:
+    if images.shape[1] != 3:
         return images
     grey = _grey(images).mul_(1 - saturation)
     return images.mul_(saturation).add_(grey).clamp_(0, 1)
@@ -140,7 +140,7 @@ def mix(images: Tensor, partners: Tensor, drawn: dict[str, Tensor]) -> tuple[Ten
 
 
 def _grey(images: Tensor) -> Tensor:
-    if images.shape[1] == 1:
+    if images.shape[1] != 3:
         return images
     red, green, blue = images.split(1, dim=1)
     return (red * LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])

@@ -17,11 +17,13 @@ from netlib.base.observer import Observer
 from netlib.base.parallel import map_ahead
 from netlib.data.decode import RECORD, Chunk, Shape, full_digest
 from netlib.data.index import Index
+from netlib.data.outline import outline_of
 from netlib.data.store import ImageStore, OnTheFly
 
-DECODER_VERSION = 3  # raise it when the same file would give other pixels
+DECODER_VERSION = 4  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
+BRIGHTEST_SHARE = 0.02  # of the images, which are clipped so that the rest need not be dark
 DISK_SHARE = 0.8  # of the free space that one cache may take
 
 
@@ -40,7 +42,7 @@ def cached_images(
 ) -> ImageStore:
     """Open the cache for these files at this size, building or finishing it first if need be.
 
-    If `wanted` has no channels, they and the bit depth follow from the files.
+    If `wanted` has no channels, they follow from the files. So does a missing white.
     """
     count = len(index.entries)
     files = index.pictures.identity(index.names(range(count)))
@@ -51,7 +53,7 @@ def cached_images(
         shape = replace(wanted, channels=state.channels)
         if not state.whole:
             _build(folder, state, index, shape, threads, observer)
-        if not wanted.channels:
+        if not wanted.white:
             shape = _even_out_depth(folder, state, index, shape, threads, observer)
         records = np.fromfile(folder / "records", RECORD)
         unreadable = dict(state.unreadable)
@@ -82,15 +84,18 @@ def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
 def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    size, channels = wanted.size, wanted.channels or (1 if _all_grey(index) else 3)
+    size, channels = wanted.size, wanted.channels or _channels(index)
     needed = len(index.entries) * size * size * channels
     fits = needed < DISK_SHARE * shutil.disk_usage(folder).free
     return _State(f"{index.root} at {size} px", channels, stored=fits)
 
 
-def _all_grey(index: Index) -> bool:
+def _channels(index: Index) -> int:
+    """As many as most images have. Grey ones are stored as colour if any other is."""
+    if (usual := outline_of(index).channels) != 1:
+        return usual
     headers = (index.pictures.header(entry.name) for entry in index.entries)
-    return all(header[1] for header in headers if header)
+    return 1 if all(header.channels == 1 for header in headers if header) else 3
 
 
 def _lengths(state: _State, shape: Shape) -> dict[str, int]:
@@ -146,9 +151,15 @@ def _even_out_depth(
     folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
 ) -> Shape:
     """On its own, a dark 16-bit image passes for a bright one of fewer bits. Decode it again."""
-    whites = np.fromfile(folder / "records", RECORD)["white"]
-    shape = replace(shape, white=float(whites.max()))
-    rows = np.flatnonzero((whites > 0) & (whites < shape.white)).tolist()
+    found = np.fromfile(folder / "records", RECORD)
+    deep = found[found["white"] > 0]
+    if not len(deep):
+        return shape
+    white = float(np.quantile(deep["white"], 1 - BRIGHTEST_SHARE, method="higher"))
+    signed = (deep["black"] < 0).mean() > BRIGHTEST_SHARE
+    shape = replace(shape, black=-white if signed else 0.0, white=white)
+    others = (found["white"] != white) | (found["black"] != shape.black)
+    rows = np.flatnonzero(others & (found["white"] > 0)).tolist()
     if not rows:
         return shape
     records = np.memmap(folder / "records", RECORD, "r+")

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xxhash
@@ -11,11 +12,11 @@ import xxhash
 from netlib.base.errors import UserError, counted, first_few
 from netlib.base.files import digest
 from netlib.base.observer import Observer
-from netlib.data.index import Index, Skipped
+from netlib.data.index import MOST_LOST_SHARE, Index, Skipped
+from netlib.data.order import first_of_each_class
 from netlib.data.split import SPLITS, SplitRule, assign_splits
 from netlib.data.store import ImageStore
 
-MAX_UNREADABLE_SHARE = 0.2
 STATISTICS_PIXELS = 4_000_000
 
 
@@ -23,7 +24,7 @@ STATISTICS_PIXELS = 4_000_000
 class Dataset:
     images: ImageStore
     classes: list[str]
-    labels: np.ndarray  # a position in `classes` for each row of the index; -1 if unused
+    labels: np.ndarray  # by row of the index: a position in `classes`, or 0 or 1 for each class
     rows: dict[str, np.ndarray]  # of the index, by split
     skipped: list[Skipped]  # missing, unreadable, or of a class that is absent from train
     duplicates: list[Skipped]  # dropped to prevent a leak or a contradiction
@@ -32,10 +33,29 @@ class Dataset:
     def index(self) -> Index:
         return self.images.index
 
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """A number by row, for its class. An image with several is known by the rarest."""
+        return (
+            np.unique(self.index.kinds(), return_inverse=True)[1]
+            if self.index.multi_label
+            else self.labels
+        )
+
+    def sample(self, count: int) -> "Dataset":
+        """About `count` images of each split, with every class among them."""
+        rows = {
+            split: np.union1d(
+                rows[:: 1 + len(rows) // (count + 1)], first_of_each_class(rows, self.kinds, 2)
+            )
+            for split, rows in self.rows.items()
+        }
+        return replace(self, rows=rows)
+
     def fingerprint(self, split: str) -> str:
         """Of the split's pixels and labels in order, wherever its files lie."""
         rows = self.rows[split]
-        labelled = np.stack([self.images.digests[rows], self.labels[rows].astype(np.uint64)])
+        labelled = np.append(self.images.digests[rows], self.labels[rows].astype(np.uint64))
         return digest(self.classes, xxhash.xxh3_128_hexdigest(labelled.data))
 
     def roll_call(self, split: str) -> str:
@@ -69,8 +89,13 @@ def readable_rows(images: ImageStore, observer: Observer) -> tuple[list[int], li
     ]
     total = len(index.entries) + len(index.missing)
     summary = f"{len(skipped)} of {total} files are missing or unreadable: {_examples(skipped)}"
-    if len(skipped) > MAX_UNREADABLE_SHARE * total:
-        raise UserError(f"{summary}. The limit is {MAX_UNREADABLE_SHARE:.0%}.")
+    if len(skipped) == total:
+        raise UserError(f"{summary}.")
+    if len(skipped) > MOST_LOST_SHARE * total and not index.lenient:
+        advice = f"add --skip-missing to go on with the other {total - len(skipped):,}"
+        raise UserError(
+            f"{summary}. The limit is {MOST_LOST_SHARE:.0%}: restore them, or {advice}."
+        )
     if skipped:
         observer.notice(f"{summary}. They are left out.")
     return [row for row in range(len(index.entries)) if row not in images.unreadable], skipped
@@ -78,9 +103,11 @@ def readable_rows(images: ImageStore, observer: Observer) -> tuple[list[int], li
 
 def label_rows(
     index: Index, rows: Sequence[int], classes: Sequence[str], observer: Observer
-) -> tuple[np.ndarray, list[Skipped]]:
-    """Match labels to `classes` by name. A row of any other class gets -1 and is reported."""
+) -> tuple[np.ndarray, np.ndarray, list[Skipped]]:
+    """Match labels to `classes` by name. Also gives the rows that can be used, and the others."""
     positions = {name: position for position, name in enumerate(classes)}
+    if index.multi_label:
+        return _indicators(index, rows, positions, observer), np.array(rows), []
     labels = np.full(len(index.entries), -1)
     labels[rows] = [positions.get(index.entries[row].label, -1) for row in rows]
     strangers = [(row, index.entries[row].label) for row in np.array(rows)[labels[rows] < 0]]
@@ -90,7 +117,23 @@ def label_rows(
             f"Left out {counted(len(strangers), 'image')} of classes absent from train: {names}"
         )
     reason = "class {} is absent from train"
-    return labels, [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
+    skipped = [Skipped(index.path(row), reason.format(label)) for row, label in strangers]
+    return labels, np.flatnonzero(labels >= 0), skipped
+
+
+def _indicators(
+    index: Index, rows: Sequence[int], positions: dict[str, int], observer: Observer
+) -> np.ndarray:
+    labels, strangers = np.zeros((len(index.entries), len(positions)), np.uint8), set()
+    for row in rows:
+        for name in index.classes_of(index.entries[row].label):
+            if name in positions:
+                labels[row, positions[name]] = 1
+            else:
+                strangers.add(name)
+    if strangers:
+        observer.notice(f"Not scored, as absent from train: {first_few(sorted(strangers))}")
+    return labels
 
 
 def split_dataset(
@@ -103,7 +146,8 @@ def split_dataset(
     known = set() if learnt is None else set(np.flatnonzero(learnt[rows]).tolist())
     if known:
         observer.notice(f"The earlier run trained on {len(known):,} of the images; none is scored.")
-    splits, dropped = assign_splits(entries, images.digests[rows].tolist(), rule, known)
+    kinds, digests = index.only(rows).kinds(), images.digests[rows].tolist()
+    splits, dropped = assign_splits(entries, digests, rule, known, kinds)
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
         observer.notice(
@@ -112,15 +156,15 @@ def split_dataset(
     split_of = {row: splits[at] for at, row in enumerate(rows) if at not in dropped}
 
     trained = {index.entries[row].label for row, split in split_of.items() if split == "train"}
-    classes = sorted(trained, key=_natural)
+    classes = sorted(index.classes_in(trained), key=_natural)
     if len(classes) < 2:
         found = f"only {classes[0]}" if classes else "none"
         raise UserError(f"Training needs two classes or more, and {index.root} has {found}.")
     if alike := _look_alikes(classes):
         observer.notice(f"Treated as different classes, though spelt alike: {first_few(alike)}")
-    labels, strangers = label_rows(index, list(split_of), classes, observer)
-    used, names = np.array(list(split_of)), np.array(list(split_of.values()))
-    by_split = {split: used[(names == split) & (labels[used] >= 0)] for split in SPLITS}
+    labels, used, strangers = label_rows(index, list(split_of), classes, observer)
+    names = np.array([split_of[row] for row in used.tolist()])
+    by_split = {split: used[names == split] for split in SPLITS}
     for split, members in by_split.items():
         if not len(members) and known:
             raise UserError(
@@ -132,8 +176,8 @@ def split_dataset(
                 f"No image is left for the {split} split. It needs a class that is also in train; "
                 "carving it needs a class with three different images, or three groups."
             )
-    tested = set(labels[by_split["test"]].tolist())
-    if untested := [name for at, name in enumerate(classes) if at not in tested]:
+    tested = index.classes_in(index.entries[row].label for row in by_split["test"].tolist())
+    if untested := [name for name in classes if name not in tested]:
         observer.notice(f"The test split has no image of: {first_few(untested)}")
     return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates)
 

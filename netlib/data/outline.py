@@ -4,6 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from netlib.data.decode import Header
 from netlib.data.index import Index
 
 SAMPLE = 25
@@ -13,7 +14,11 @@ SAMPLE = 25
 class Outline:
     count: int  # of the images that may be trained on
     side: int  # the typical shorter side, in pixels
-    grey: bool
+    channels: int  # of most images; 3 where grey ones and coloured ones are mixed
+
+    @property
+    def grey(self) -> bool:
+        return self.channels == 1
 
     def batch(self, smallest: int, largest: int, steps: int = 50) -> int:
         """A power of two that leaves an epoch about `steps` steps."""
@@ -27,6 +32,7 @@ class Outline:
 def outline_of(index: Index) -> Outline:
     entries = index.entries
     headers = (index.pictures.header(e.name) for e in entries[:: 1 + len(entries) // SAMPLE])
-    sides, greys = zip(*list(filter(None, headers)) or [(224, False)], strict=True)
+    sides, bands = zip(*list(filter(None, headers)) or [Header(224, 3)], strict=True)
+    usual = statistics.mode(bands)
     count = sum(entry.split in ("", "train") for entry in entries)
-    return Outline(count, statistics.median_low(sides), all(greys))
+    return Outline(count, statistics.median_low(sides), 3 if usual == 1 and 3 in bands else usual)

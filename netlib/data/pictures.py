@@ -12,7 +12,8 @@ import xxhash
 from PIL import Image
 
 from netlib.base.files import digest, stamp
-from netlib.data.decode import RECORD, Chunk, Picture, Shape, decode_all, peek, resized
+from netlib.data.decode import RECORD, Chunk, Header, Shape, decode_all, peek, resized
+from netlib.data.formats.opening import Picture
 
 
 class Pictures(Protocol):
@@ -29,8 +30,8 @@ class Pictures(Protocol):
 
     def stored_bytes(self, name: str) -> int: ...
 
-    def header(self, name: str) -> tuple[int, bool] | None:
-        """The shorter side and whether it is grey, without decoding. None if unreadable."""
+    def header(self, name: str) -> Header | None:
+        """None if it is unreadable."""
 
     def identity(self, names: Sequence[str]) -> str:
         """Changes whenever one of the pictures does."""
@@ -51,7 +52,7 @@ class Files:
     def stored_bytes(self, name: str) -> int:
         return stamp(self.address(name))[0]
 
-    def header(self, name: str) -> tuple[int, bool] | None:
+    def header(self, name: str) -> Header | None:
         return peek(self.address(name))
 
     def identity(self, names: Sequence[str]) -> str:
@@ -64,8 +65,32 @@ class Files:
         return decode_all([*map(self.address, names)], shape)
 
 
+@dataclass(frozen=True)
+class Packed:
+    """Pictures that have no file each: inside Parquet files or shards, or in memory."""
+
+    picture: Callable[[str], Picture]
+    version: object  # changes with any of them
+    chunk: int = 32
+
+    def address(self, name: str) -> str:
+        return name
+
+    def stored_bytes(self, name: str) -> int:
+        return 0
+
+    def header(self, name: str) -> Header | None:
+        return peek(self.picture(name))
+
+    def identity(self, names: Sequence[str]) -> str:
+        return digest(self.version, "\n".join(names))
+
+    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
+        return decode_all([*map(self.picture, names)], shape)
+
+
 class GreyArray:
-    """Square grey images that come as one array."""
+    """Square grey images that come as one array, and are taken from it many at a time."""
 
     chunk = 4096
 
@@ -88,8 +113,8 @@ class GreyArray:
     def stored_bytes(self, name: str) -> int:
         return 0
 
-    def header(self, name: str) -> tuple[int, bool]:
-        return self._side, True
+    def header(self, name: str) -> Header:
+        return Header(self._side, 1)
 
     def identity(self, names: Sequence[str]) -> str:
         return digest(self._version, "\n".join(names))

@@ -34,15 +34,31 @@ def split_named(name: str) -> str:
     return (match and match.lastgroup) or ""
 
 
+def split_in(name: str) -> str:
+    """The split that a table's or a shard's path speaks of, as in data/train-00001.parquet."""
+    for part in reversed(name.split("/")):
+        splits = {*map(split_named, re.split(r"[\W\d_]+", part))} - {""}
+        if splits:
+            return splits.pop() if len(splits) == 1 else ""
+    return ""
+
+
+def split_of_folders(name: str) -> str:
+    """The split that the folders above an image are named for, the nearest first."""
+    return next(filter(None, map(split_named, reversed(name.split("/")[:-1]))), "")
+
+
 def assign_splits(
     entries: Sequence[Entry],
     digests: Sequence[Hashable],
     rule: SplitRule,
     learnt: Set[int] = frozenset(),
+    strata: Sequence[str] = (),
 ) -> tuple[list[str], dict[int, str]]:
     """Each entry's split, and the reason for each row that must be dropped to avoid a leak.
 
     An earlier run trained on the `learnt` rows, so they and their groups can only be trained on.
+    Each of the `strata`, which are the labels unless given, is shared out evenly.
     """
     splits = [entry.split or "train" for entry in entries]
     dropped = _contradictions(entries, digests, splits)
@@ -64,7 +80,7 @@ def assign_splits(
             pool.append(unit)
     pool.sort(key=lambda unit: _lot(min([entries[row].name for row in unit]), rule.seed))
 
-    labels = [entry.label for entry in entries]
+    labels = strata or [entry.label for entry in entries]
     free = Counter(labels[row] for unit in pool for row in unit)
     in_train = Counter(labels[row] for row in bound)
     shares = {"test": rule.test_fraction, "val": rule.val_fraction}

@@ -45,7 +45,7 @@ def view(images: Tensor, number: int) -> Tensor:
 def safe_flips(dataset: Dataset, seed: int) -> Flips:
     rows = _sample(dataset, seed)
     feed = Feed(dataset.images.pixels, torch.device("cpu"), size=SIDE)
-    return flips_of(torch.cat([*feed.in_order(rows, BATCH)]), dataset.labels[rows])
+    return flips_of(torch.cat([*feed.in_order(rows, BATCH)]), dataset.kinds[rows])
 
 
 def flips_of(images: Tensor, labels: np.ndarray) -> Flips:
@@ -62,7 +62,7 @@ def flips_of(images: Tensor, labels: np.ndarray) -> Flips:
 def _sample(dataset: Dataset, seed: int) -> np.ndarray:
     rows = np.random.default_rng(seed).permutation(dataset.rows["train"])
     each = max(FEWEST_PER_CLASS, SAMPLE // len(dataset.classes))
-    return first_of_each_class(rows, dataset.labels, each)[:MOST_IMAGES]
+    return first_of_each_class(rows, dataset.kinds, each)[:MOST_IMAGES]
 
 
 def _keeps_classes(

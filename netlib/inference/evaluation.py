@@ -1,9 +1,9 @@
 """A trained model's scores on labelled images, with classes matched by name."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from netlib.base.errors import UserError, first_few
@@ -12,9 +12,9 @@ from netlib.data.cache import cached_images
 from netlib.data.dataset import label_rows, readable_rows
 from netlib.data.feed import Feed
 from netlib.data.index import Index
-from netlib.inference.trained import scorer_for, shape_of
+from netlib.inference.trained import scorer_for, shape_of, task_of
 from netlib.models.classifier import Classifier
-from netlib.tasks import TASKS
+from netlib.tasks.multi_label import MultiLabel
 from netlib.tasks.task import Task
 
 
@@ -29,7 +29,11 @@ def evaluate(
         raise UserError(
             f"Every {split} file is missing: {first_few([e.name for e in index.missing])}."
         )
-    if not (names := {entry.label for entry in index.entries}) & set(classes):
+    if model.spec.task == MultiLabel.name:
+        index = replace(index, multi_label=True)  # even if these images have one label each
+    elif index.multi_label:
+        raise UserError("The data is multi-label, and the model names one class for each image.")
+    if not (names := index.classes_in(entry.label for entry in index.entries)) & set(classes):
         raise UserError(
             f"The data's classes ({first_few(sorted(names))}) are not the model's "
             f"({first_few(classes)})."
@@ -39,11 +43,10 @@ def evaluate(
         index, shape_of(model.spec), cache_dir, torch.get_num_threads(), observer
     )
     readable, skipped = readable_rows(images, observer)
-    labels, strangers = label_rows(index, readable, classes, observer)
-    rows = np.flatnonzero(labels >= 0)
+    labels, rows, strangers = label_rows(index, readable, classes, observer)
     if not len(rows):
         raise UserError("No readable image belongs to one of the model's classes.")
-    scorer, task = scorer_for(model, observer), TASKS[model.spec.task](classes, labels[rows])
+    scorer, task = scorer_for(model, observer), task_of(model.spec, labels[rows])
     logits = scorer.logits(Feed(images.pixels, scorer.device, resident=False), rows, "Scoring")
     reasons = dict([*skipped, *strangers])
     scores = task.scores(logits, labels[rows]) | task.class_scores(logits, labels[rows])

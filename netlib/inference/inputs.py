@@ -12,13 +12,14 @@ from PIL import Image
 from torch import Tensor
 
 from netlib.base.errors import UserError
-from netlib.data.decode import MOST_BANDS, Picture
+from netlib.data.formats.opening import MOST_PICTURE_BANDS, Picture
 from netlib.data.sources.walk import image_names
 
 
-def pictures_in(images: Any) -> Iterator[Picture]:
-    """Of one image, a folder, a batch, or any iterable of these."""
-    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] > MOST_BANDS:
+def pictures_in(images: Any, bands: int = 3) -> Iterator[Picture]:
+    """Of one image, a folder, a batch, or any iterable of these, for a model with `bands`."""
+    cube = isinstance(images, np.ndarray) and images.ndim == 3
+    if cube and bands <= MOST_PICTURE_BANDS < images.shape[2]:
         raise UserError(
             f"An array of shape {images.shape} may be one image with its channels first, or "
             "several grey ones. Pass [array] for the first, and list(array) for the second."

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 from functools import partial
@@ -40,6 +41,7 @@ def write_onnx(model: Classifier, path: Path) -> None:
     program.model.metadata_props.update(
         {key: described[key] for key in ("format_version", "classes", "preprocessing")}
     )
+    program.model.metadata_props.update(task=spec.task, thresholds=json.dumps(spec.thresholds))
     with atomic(path) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from netlib.base.observer import SILENT, Observer
@@ -15,6 +16,8 @@ from netlib.models.saved import load_model
 from netlib.models.spec import Spec
 from netlib.runtime.hardware import best_device, native_precision
 from netlib.runtime.team import Team
+from netlib.tasks import TASKS
+from netlib.tasks.task import Task
 
 PathLike = str | os.PathLike[str]
 
@@ -35,4 +38,9 @@ def scorer_for(model: Classifier, observer: Observer = SILENT) -> Scorer:
 
 
 def shape_of(spec: Spec) -> Shape:
-    return Shape(spec.image_size, spec.channels, spec.fit, spec.white, spec.interpolation)
+    sizes = spec.image_size, spec.channels
+    return Shape(*sizes, spec.fit, spec.white, spec.interpolation, spec.black)
+
+
+def task_of(spec: Spec, targets: np.ndarray | None = None) -> Task:
+    return TASKS[spec.task](spec.classes, targets, spec.thresholds)

@@ -63,7 +63,8 @@ class EarlierRun(EarlierBackbone):
         return self.saved.spec.mean, self.saved.spec.std
 
     def shape(self, wanted: Shape) -> Shape:
-        return replace(wanted, channels=self.saved.spec.channels, white=self.saved.spec.white)
+        spec = self.saved.spec
+        return replace(wanted, channels=spec.channels, black=spec.black, white=spec.white)
 
     def build(self, spec: Spec) -> Classifier:
         model = self._blank(spec)

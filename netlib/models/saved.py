@@ -18,8 +18,8 @@ from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
 FORMAT_VERSION = 2
 MOST_MARKS = 8_000_000  # safetensors allows 100 MB of metadata
 SECTIONS = {
-    "architecture": ("name", "task", "pretrained", "precision", "views"),
-    "preprocessing": ("image_size", "channels", "fit", "interpolation", "white", "mean", "std"),
+    "architecture": ("name", "task", "pretrained", "precision", "views", "thresholds"),
+    "preprocessing": tuple("image_size channels fit interpolation black white mean std".split()),
 }
 
 
@@ -54,7 +54,7 @@ def read_model(path: Path) -> SavedModel:
         tensors, metadata = read_tensors(path, FORMAT_VERSION)
         values = {key: json.loads(value) for key, value in metadata.items()}
         stored = values["architecture"] | values["preprocessing"]
-        stored |= {key: tuple(stored[key]) for key in ("mean", "std")}
+        stored |= {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
         spec = Spec(classes=tuple(values["classes"]), temperature=values["temperature"], **stored)
         marks = values.get("trained_on")
         trained_on = None if marks is None else np.frombuffer(base64.b64decode(marks), "<u8")

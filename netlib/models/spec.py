@@ -25,10 +25,12 @@ class Spec:
     task: str = "single-label"
     interpolation: str = "bilinear"
     views: int = 1  # flipped views of an image, over which the logits are averaged
+    black: float = 0.0  # below 0 where those images had negative values
+    thresholds: tuple[float, ...] = ()  # multi-label: the chance from which each class is named
 
     @property
     def network_channels(self) -> int:
-        return 3 if self.pretrained else self.channels
+        return 3 if self.pretrained and self.channels == 1 else self.channels
 
 
 class Body(NamedTuple):

@@ -25,6 +25,7 @@ from netlib.models.classifier import Classifier
 from netlib.report.pictures import confusion_picture, look_inside, picture, sheet
 from netlib.report.plots import Curve, draw_curves, draw_range_test
 from netlib.runtime.hardware import autocast
+from netlib.tasks.task import Task
 
 MISTAKES, GRAD_CAMS, AUGMENTED, CONFUSIONS = 16, 8, 16, 15
 MAX_TABLE_CLASSES = 25  # past this the confusion matrix is a picture
@@ -35,39 +36,40 @@ def write_report(
     path: Path,
     settings: Settings,
     dataset: Dataset,
+    task: Task,
     model: Classifier,
-    probabilities: Tensor,
+    logits: Tensor,
     result: dict[str, Any],
     history: Sequence[Point],
     device: torch.device,
 ) -> dict[str, Image.Image]:
-    """`probabilities` are of the test split. Returns the page's main pictures, for W&B."""
+    """`logits` are of the test split. Returns the page's main pictures, for W&B."""
     import jinja2
 
     feed = Feed(dataset.images.pixels, device, resident=False, size=settings.image_size)
     rows, classes = dataset.rows["test"], dataset.classes
-    confidence, predicted = (values.numpy() for values in probabilities.max(1))
-    labels = dataset.labels[rows]
+    predicted, confidence = task.answers(logits)
+    labels = [dataset.index.entries[row].label for row in rows.tolist()]
 
     def cards(places: np.ndarray, pictures: Sequence[Image.Image]) -> list[dict[str, Any]]:
         return [
             {
                 "picture": image,
                 "path": dataset.index.path(rows[at]),
-                "label": classes[labels[at]],
-                "predicted": classes[predicted[at]],
+                "label": labels[at],
+                "predicted": predicted[at],
                 "confidence": confidence[at],
             }
             for at, image in zip(places, pictures, strict=False)
         ]
 
-    wrong = np.flatnonzero(predicted != labels)
-    worst = wrong[np.argsort(-confidence[wrong], kind="stable")][:MISTAKES]
+    wrong = np.flatnonzero(~task.hits(logits, dataset.labels[rows]))
+    worst = wrong[np.argsort(-np.array(confidence)[wrong], kind="stable")][:MISTAKES]
     mistakes = [picture(image) for image in feed.read(rows[worst])] if len(worst) else []
     shown = np.unique(np.linspace(0, len(rows) - 1, GRAD_CAMS).astype(int))
     with autocast(device, settings.precision):
         cams, feature_maps = look_inside(model.to(device), feed.read(rows[shown]))
-    pairs = Counter((classes[labels[at]], classes[predicted[at]]) for at in wrong)
+    pairs = Counter((labels[at], predicted[at]) for at in wrong)
 
     pictures = {"training_batch": _training_batch(settings, dataset, feed)}
     pictures |= {
@@ -87,10 +89,10 @@ def write_report(
         result=result,
         data_name=Path(settings.data).name,
         settings=asdict(settings),
-        curves=_curves(history),
+        curves=_curves(history, task),
         range_test=_range_test(result["strategy"].get("range_test")),
         pictures=pictures,
-        few_classes=len(classes) <= MAX_TABLE_CLASSES,
+        few_classes=result["confusion"] and len(classes) <= MAX_TABLE_CLASSES,
         confusions=pairs.most_common(CONFUSIONS),
         mistakes=cards(worst, mistakes),
         cams=cards(shown, cams),
@@ -111,11 +113,14 @@ def _training_batch(settings: Settings, dataset: Dataset, feed: Feed) -> Image.I
     return sheet([picture(image) for image in shown.inputs])
 
 
-def _curves(history: Sequence[Point]) -> str:
+def _curves(history: Sequence[Point], task: Task) -> str:
     panels = {
         title: [Curve(split, history, f"{split}/{title.lower()}") for split in ("train", "val")]
         for title in ("Loss", "Accuracy")
     }
+    if task.measure != "accuracy":
+        panels[f"Validation {task.title}"] = [Curve("", history, f"val/{task.measure}")]
+        del panels["Accuracy"]
     drawn = io.BytesIO()
     draw_curves(panels | {"Learning rate": [Curve("", history, "lr")]}, drawn, "svg")
     return _data_address("svg+xml", drawn)

@@ -17,7 +17,8 @@ CAM_SIDE = 4  # the smallest map that can say where the model looked
 
 
 def picture(image: Tensor, side: int = TILE) -> Image.Image:
-    """From C x H x W, 0 to 1. Small images are enlarged without smoothing."""
+    """From C x H x W, 0 to 1: three bands at most. Small images are enlarged without smoothing."""
+    image = image[: 3 if len(image) >= 3 else 1]
     pixels = (image.detach().float().clamp(0, 1) * 255).round().byte().expand(3, -1, -1)
     smooth = Image.Resampling.NEAREST if image.shape[-1] < side else Image.Resampling.BILINEAR
     return Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy()).resize((side, side), smooth)

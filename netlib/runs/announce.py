@@ -3,18 +3,26 @@
 from dataclasses import asdict
 from typing import Any
 
-from netlib.base.errors import counted
+import numpy as np
+
+from netlib.base.errors import counted, first_few
 from netlib.base.run_files import REPORT
 from netlib.config.recipes import augmentation_of
 from netlib.runs.opening import Run
 from netlib.runtime.job import Job
 from netlib.training.loop import kept_name
 
+NAMED_CLASSES = 8
+
 
 def opening(run: Run, job: Job) -> list[str]:
     settings, dataset = run.setup.settings, run.setup.dataset
     counts = ", ".join(f"{len(rows):,} {split}" for split, rows in dataset.rows.items())
-    colour = "grey" if dataset.images.shape.channels == 1 else "colour"
+    shape, task = dataset.images.shape, run.setup.task
+    colour = {1: "grey", 3: "colour"}.get(shape.channels, f"in {shape.channels} bands")
+    colour += f", values from {shape.black:,.0f} to {shape.white:,.0f}" * (shape.white > 0)
+    sizes = task.count(dataset.labels[np.concatenate([*dataset.rows.values()])])
+    classes = [f"{name} ({size:,})" for name, size in zip(task.classes, sizes, strict=True)]
     start = run.setup.start.description
     start += ", backbone frozen" * settings.freeze
     if not {"model", "weights"} & {*run.identity.given}:
@@ -26,6 +34,8 @@ def opening(run: Run, job: Job) -> list[str]:
         f"Device  {job.describe()}, {settings.precision}",
         f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
         f"{settings.image_size} px {colour}",
+        *([f"Read as {dataset.index.layout}"] if dataset.index.layout else []),
+        f"Classes {first_few(classes, NAMED_CLASSES)}{'; multi-label' * dataset.index.multi_label}",
         f"Model   {settings.model} ({run.model.parameter_count:,} parameters), {start}",
         *(f"{key.title():8}{choices[key]}" for key in ("found", "chosen") if key in choices),
         f"Recipe  {settings.recipe}: {counted(settings.epochs, 'epoch')}, "
@@ -41,8 +51,9 @@ def closing(run: Run, result: dict[str, Any]) -> list[str]:
     diverged = f"; the run diverged at step {step}" if step else ""
     kept = kept_name(run.setup.settings, result["best_epoch"])
     views = f" from {result['views']} flipped views" * (result["views"] > 1)
+    task = run.setup.task
     return [
-        f"Best weights  {kept}, val {result['val_accuracy']:.2%}{views}{diverged}",
-        f"Test accuracy {run.setup.task.headline(result, 'test_')}",
+        f"Best weights  {kept}, val {result[f'val_{task.measure}']:.2%}{views}{diverged}",
+        f"Test {task.title:9}{task.headline(result, 'test_')}",
         f"Run folder    {run.folder}{report}",
     ]

@@ -1,6 +1,7 @@
 """Debugging on one device: a dry run, overfitting one batch, and a profile."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,9 +18,11 @@ from netlib.runs.run import train_and_test
 from netlib.runtime.job import Job
 from netlib.runtime.terminal import table
 from netlib.training.assemble import assemble
+from netlib.training.probe import Probe
 
 OVERFIT_STEPS, OVERFIT_WARMUP, OVERFIT_LOSS = 500, 10, 0.05
 PROFILE_WARMUP, PROFILE_STEPS = 3, 10
+DRY_STEPS = 3
 PHASES = ("data", "forward", "backward", "optimizer")
 
 
@@ -34,8 +37,11 @@ def examine(run: Run, given: Given, job: Job) -> None:
 
 def dry_run(run: Run, job: Job) -> None:
     job.terminal.say(*table(("Layer", "Kind", "Output", "Parameters"), _layers(run.model)))
-    train_and_test(run, job)
-    job.terminal.say("The dry run passed every phase on a sample of the data. Nothing was kept.")
+    # Up to here it was the real run. The rest is on a sample.
+    setup = run.setup.with_settings(epochs=1, wandb="disabled")
+    setup = replace(setup, dataset=setup.dataset.sample(DRY_STEPS * setup.settings.batch_size))
+    train_and_test(replace(run, setup=setup, probe=Probe(setup, run.model, job)), job)
+    job.terminal.say("The dry run passed every phase. Only the decoded images were kept.")
 
 
 def _layers(model: Classifier) -> list[tuple[str, ...]]:

@@ -27,9 +27,13 @@ NUMBER = int | float
 RESULT_KINDS: dict[str, Any] = {
     **dict.fromkeys(("model", "test_fingerprint"), str),
     **dict.fromkeys(("parameters", "epochs", "best_epoch", "test_count", "test_correct"), int),
-    **dict.fromkeys(("test_accuracy", "test_balanced_accuracy", "val_accuracy"), NUMBER),
+    **dict.fromkeys(("test_accuracy", "val_accuracy"), NUMBER),
     **dict.fromkeys(("seconds", "peak_memory_gb"), NUMBER),
     "test_interval": list,
+}
+MULTI_LABEL_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("test_map", "test_f1", "val_map"), NUMBER),
+    "map_interval": list,
 }
 # What format 1 did not state.
 RESULT_DEFAULTS: dict[str, Any] = {
@@ -110,8 +114,7 @@ def new_folder(settings: Settings) -> Path:
     return folder
 
 
-def claim(folder: Path) -> FileLock:
-    """The sole right to write to `folder`, which ends with the process at the latest."""
+def check_usable(folder: Path) -> None:
     if folder.is_file():
         raise UserError(f"--out takes a folder, and {folder} is a file.")
     if not (folder / IDENTITY).exists():
@@ -119,6 +122,14 @@ def claim(folder: Path) -> FileLock:
             raise UserError(
                 f"{folder} holds {found[0]} but is no netlib run. Choose another --out."
             )
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"--out {folder} cannot be written: {nearest} is no folder open to you.")
+
+
+def claim(folder: Path) -> FileLock:
+    """The sole right to write to `folder`, which ends with the process at the latest."""
+    check_usable(folder)
     make_folder(folder)
     lock = FileLock(folder / ".lock")
     try:
@@ -161,9 +172,19 @@ def read_result(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"{folder} is not a finished run: it has no {RESULT}.")
     result = _read_versioned(path)
-    if not all(isinstance(result.get(key), kind) for key, kind in RESULT_KINDS.items()):
+    if result.get("task", "single-label") not in ("single-label", "multi-label"):
         raise damaged(path)
-    if [isinstance(end, NUMBER) for end in result["test_interval"]] != [True, True]:
+    kinds: dict[str, Any] = RESULT_KINDS | (
+        MULTI_LABEL_KINDS
+        if result.get("task") == "multi-label"
+        else {"test_balanced_accuracy": NUMBER}
+    )
+    if not all(isinstance(result.get(key), kind) for key, kind in kinds.items()):
+        raise damaged(path)
+    if [isinstance(end, NUMBER) for end in result.get("map_interval", result["test_interval"])] != [
+        True,
+        True,
+    ]:
         raise damaged(path)
     return RESULT_DEFAULTS | result
 

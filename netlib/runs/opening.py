@@ -20,7 +20,14 @@ from netlib.models.classifier import Classifier
 from netlib.models.own import NetworkFunction, find_function, is_own
 from netlib.models.registry import architecture
 from netlib.runs.failures import explained_failures
-from netlib.runs.folder import Identity, claim, new_folder, read_identity, write_identity
+from netlib.runs.folder import (
+    Identity,
+    check_usable,
+    claim,
+    new_folder,
+    read_identity,
+    write_identity,
+)
 from netlib.runtime.hardware import native_precision
 from netlib.runtime.job import Job
 from netlib.runtime.stopping import Stopped
@@ -43,20 +50,25 @@ class Run:
 def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iterator[Run]:
     """The run, whose folder stays claimed inside the block. `function` is a model passed as one."""
     given = options.given
-    index, settings = index_and_settings(given, job)
+    index, settings = index_and_settings(given, job, options.images)
     with contextlib.ExitStack() as held:
         with job.together(slow=True):
             _check(settings, options, index, job)
             if function is None and is_own(given.get("model", "")):
                 function = find_function(given["model"])
-        if settings.debugging:
-            scratch = held.enter_context(TemporaryDirectory(prefix="netlib-"))
+        scratch = (
+            held.enter_context(TemporaryDirectory(prefix="netlib-")) if settings.debugging else ""
+        )
+        if settings.overfit or settings.profile:
             index, settings = _cut_down(index, settings, scratch)
 
         folder, earlier = Path(settings.out).expanduser(), None
         with job.together(slow=True):
             if job.is_main and settings.out:
-                held.callback(claim(folder).release)
+                if settings.dry_run:
+                    check_usable(folder)
+                else:
+                    held.callback(claim(folder).release)
                 earlier = read_identity(folder)
         if earlier := job.from_main(earlier):
             settings = earlier.continued(settings, options, folder)
@@ -83,7 +95,9 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
         finished = False
         with job.together(slow=True):
             if job.is_main:
-                if not settings.out:
+                if settings.dry_run:
+                    folder = Path(scratch)
+                elif not settings.out:
                     folder = new_folder(settings)
                     held.callback(claim(folder).release)
                 finished = (folder / RESULT).exists()
@@ -124,7 +138,7 @@ def _check_device(settings: Settings, job: Job, quietly: bool = False) -> None:
 def _settled(setup: Setup, model: Classifier, options: Options, job: Job) -> Strategy:
     settings, channels = setup.settings, setup.dataset.images.shape.channels
     object_to(idle_on_images(settings, channels), options, job.terminal.notice)
-    if settings.debugging:
+    if settings.overfit or settings.profile:
         options = replace(options, given=options.given | {"epochs": settings.epochs})
     strategy = Strategy(setup, model, options, job)
     strategy.settle()
@@ -133,7 +147,7 @@ def _settled(setup: Setup, model: Classifier, options: Options, job: Job) -> Str
 
 
 def _cut_down(index: Index, settings: Settings, scratch: str) -> tuple[Index, Settings]:
-    """A few batches of every class, in folders that vanish, so that debugging starts at once."""
+    """A few batches of every class, in folders that vanish, so that they start at once."""
     quiet = replace(settings, out=f"{scratch}/run", cache_dir=scratch, wandb="disabled")
     one_epoch = replace(quiet, epochs=1, split="random", fold="")
     return index.sample(3 * settings.batch_size), one_epoch

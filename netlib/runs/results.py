@@ -52,12 +52,16 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
         if settings.views > 1 and val_accuracy < 1:
             val_accuracy = try_views(setup, model, feed, job) or val_accuracy
         scorer = Scorer.of(model, job, settings.precision)
+    val = dataset.rows["val"]
+    validated = task.pick_thresholds(lambda: scorer.logits(feed, val), dataset.labels[val])
+    model.spec = replace(model.spec, thresholds=task.thresholds)
     logits, labels = scorer.logits(feed, rows, "Testing"), dataset.labels[rows]
     result = {
         "format_version": FORMAT_VERSION,
         "task": task.name,
         **{f"test_{key}": value for key, value in task.scores(logits, labels).items()},
         "val_accuracy": val_accuracy,
+        **{f"val_{key}": validated[key] for key in task.logged if key in validated},
         "model": settings.model,
         "data": settings.data,
         "parameters": model.parameter_count,
@@ -72,6 +76,7 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
         "threads": job.threads,
         "precision": settings.precision,
         "device": job.describe(),
+        "layout": dataset.index.layout,
         "counts": {split: len(members) for split, members in dataset.rows.items()},
         "test_fingerprint": dataset.roll_call("test"),
         "classes": dataset.classes,

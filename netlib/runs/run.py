@@ -60,20 +60,15 @@ def _publish(
     record({"step": trainer.progress.step, **scores})
     pictures = {}
     if setup.settings.report:
-        content = (
-            setup.dataset,
-            run.model,
-            setup.task.probabilities(outcome.logits),
-            result,
-            history,
-        )
+        content = setup.dataset, setup.task, run.model, outcome.logits, result, history
         try:
             pictures = write_report(run.folder / REPORT, setup.settings, *content, job.device)
         except Exception as error:  # the model and the result matter more than any picture
             job.terminal.notice(f"The report could not be drawn: {type(error).__name__}: {error}")
-    summary = {
-        key: result[key] for key in ("test_accuracy", "test_count", "val_accuracy", "best_epoch")
-    }
+    measures = (
+        f"{split}_{key}" for split in ("test", "val") for key in ("accuracy", setup.task.measure)
+    )
+    summary = {key: result[key] for key in (*measures, "test_count", "best_epoch")}
     tracker.end(Ending(summary=summary, pictures=pictures))
     results.mark_finished(run.folder, trainer, outcome)
 

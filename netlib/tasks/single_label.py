@@ -1,6 +1,5 @@
 """One class for each image. A target is the class's position."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,12 +12,13 @@ from netlib.tasks.intervals import wilson_interval
 from netlib.tasks.task import Task
 
 MAX_CONFUSION_CLASSES = 1000
-CALIBRATION_ROWS = 5000
 
 
 class SingleLabel(Task):
     name = "single-label"
     logged = ("loss", "accuracy", "balanced_accuracy")
+    measure = title = "accuracy"
+    undecided = 0.0
 
     def count(self, targets: np.ndarray) -> np.ndarray:
         return np.bincount(targets, minlength=len(self.classes))
@@ -95,18 +95,9 @@ class SingleLabel(Task):
     def merit(self, scores: Mapping[str, Any]) -> float:
         return float(scores["balanced_accuracy" if self.skewed else "accuracy"])
 
-    def temperature(self, logits: Tensor, targets: np.ndarray) -> float:
-        stride = 1 + len(targets) // CALIBRATION_ROWS
-        logits, right = logits[::stride], torch.from_numpy(targets[::stride])
-        # Platt's correction: n right answers support a confidence of (n + 1) / (n + 2), not 1.
-        wanted = torch.full_like(logits, 1 / (len(right) + 2) / (logits.shape[1] - 1))
-        wanted.scatter_(1, right[:, None], (len(right) + 1) / (len(right) + 2))
-        low, high = 0.01, 100.0
-        for _ in range(16):  # the loss is convex in 1 / temperature: bisect on its slope
-            middle = math.sqrt(low * high)
-            overconfident = (((logits / middle).softmax(1) - wanted) * logits).sum() > 0
-            low, high = (middle, high) if overconfident else (low, middle)
-        return round(math.sqrt(low * high), 4)
+    @property
+    def _rivals(self) -> int:
+        return len(self.classes) - 1
 
     def brief(self, scores: Mapping[str, Any]) -> str:
         balanced = f"  balanced {scores['balanced_accuracy']:.2%}" * self.skewed

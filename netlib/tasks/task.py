@@ -1,25 +1,36 @@
 """All that depends on what the labels mean: targets, loss, probabilities and scores."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 SKEW = 2  # the largest class has at least this many times the images of the smallest
+CALIBRATION_ROWS = 5000
 
 
 class Task(ABC):
     name: ClassVar[str]
     logged: ClassVar[tuple[str, ...]]  # the scores that go into the history
+    measure: ClassVar[str]  # the one of them that a result is known by
+    title: ClassVar[str]  # its name for the user
+    undecided: ClassVar[float]  # the indicator that a logit of 0 stands for, where that matters
 
-    def __init__(self, classes: Sequence[str], targets: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        classes: Sequence[str],
+        targets: np.ndarray | None = None,
+        thresholds: Sequence[float] = (),
+    ) -> None:
         """`targets` are those of the images to be trained on or scored, if there are any."""
-        self.classes = list(classes)
+        self.classes, self.thresholds = list(classes), tuple(thresholds)
         self.sizes = np.ones(len(classes), int) if targets is None else self.count(targets)
         present = self.sizes[self.sizes > 0]
-        self.skewed = bool(present.max() >= SKEW * present.min())
+        self.skewed = bool(len(present) and present.max() >= SKEW * present.min())
 
     @property
     def rarity(self) -> np.ndarray:
@@ -71,9 +82,30 @@ class Task(ABC):
     def merit(self, scores: Mapping[str, Any]) -> float:
         """The score that picks the best weights."""
 
-    @abstractmethod
     def temperature(self, logits: Tensor, targets: np.ndarray) -> float:
         """The divisor of the logits under which confidence best matches accuracy."""
+        stride = 1 + len(targets) // CALIBRATION_ROWS
+        logits, right = logits[::stride], self.indicators(targets[::stride]).bool()
+        # Platt's correction: n right answers support a confidence of (n + 1) / (n + 2), not 1.
+        doubt = 1 / (len(right) + 2)
+        wanted = torch.where(right, (len(right) + 1) / (len(right) + 2), doubt / self._rivals)
+        low, high = 0.01, 100.0
+        for _ in range(16):  # the loss is convex in 1 / temperature: bisect on its slope
+            middle = math.sqrt(low * high)
+            overconfident = ((self.probabilities(logits / middle) - wanted) * logits).sum() > 0
+            low, high = (middle, high) if overconfident else (low, middle)
+        return round(math.sqrt(low * high), 4)
+
+    @property
+    @abstractmethod
+    def _rivals(self) -> int:
+        """The wrong answers that share the doubt in a right one."""
+
+    def pick_thresholds(
+        self, validate: Callable[[], Tensor], targets: np.ndarray
+    ) -> dict[str, Any]:
+        """Where the task has any, from calibrated logits. Gives the scores that they lead to."""
+        return {}
 
     @abstractmethod
     def brief(self, scores: Mapping[str, Any]) -> str:

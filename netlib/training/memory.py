@@ -64,7 +64,7 @@ def refuse_too_large(
     per_pass = max(2, math.ceil(batch / (job.world_size * settings.accumulate)))
     if job.device.type != "cpu" or per_pass * settings.image_size**2 <= ORDINARY_PIXELS:
         return
-    channels = 1 if outline_of(index).grey else 3
+    channels = outline_of(index).channels
     spec = Spec(
         settings.model, ("", ""), settings.image_size, channels, pretrained=settings.pretrained
     )

@@ -60,7 +60,7 @@ class Probe:
         """`keep` are the numbers of frozen stages for which `maps` may be called."""
         self._setup, self._model, self._job = setup, model, job
         train, val = setup.dataset.rows["train"], setup.dataset.rows["val"]
-        self._fitted = _sample(train, setup.dataset.labels, setup.settings.seed)
+        self._fitted = _sample(train, setup.dataset.kinds, setup.settings.seed)
         self._rows = np.concatenate([self._fitted, val])
         self.can_keep = (len(train) + len(val)) * setup.settings.image_size**2 <= MOST_KEPT_PIXELS
         self._keep = keep if self.can_keep else ()
@@ -122,11 +122,12 @@ class Probe:
         task, labels = self._setup.task, self._setup.dataset.labels[self._rows]
         count = len(self._fitted)
         # A sample of the images is more even than they are, so its own counts decide.
-        in_sample = type(task)(task.classes, labels[:count]).chances(labels[:count])
-        importance = torch.from_numpy(in_sample if task.skewed else np.ones(count))
+        sample = type(task)(task.classes, labels[:count])
+        importance = sample.chances(labels[:count]) if task.skewed else np.ones(count)
+        wanted = task.indicators(labels) - task.undecided
 
         def ridge(features: np.ndarray) -> tuple[Ridge, np.ndarray]:
-            fitted = fit_ridge(torch.from_numpy(features), task.indicators(labels), importance)
+            fitted = fit_ridge(torch.from_numpy(features), wanted, torch.from_numpy(importance))
             return fitted, task.hits(fitted.held_out, labels).astype(int)
 
         fitted, hits = ridge(last)

@@ -11,12 +11,12 @@ from netlib.config.recipes import Device, resolve
 from netlib.config.settings import Given, Settings, cache_folder, data_folder
 from netlib.data.cache import cached_images
 from netlib.data.dataset import Dataset, split_dataset
-from netlib.data.decode import Shape
+from netlib.data.decode import VIEWED, Shape
 from netlib.data.index import Index
 from netlib.data.outline import outline_of
 from netlib.data.sources.named import with_arc_split
+from netlib.data.sources.reading import Reading
 from netlib.data.sources.recognise import index_of
-from netlib.data.sources.table import Columns
 from netlib.data.split import SplitRule
 from netlib.models.classifier import Classifier
 from netlib.models.earlier import EarlierBackbone, EarlierRun
@@ -83,11 +83,12 @@ class Setup:
             model.freeze_depthwise()
 
 
-def index_and_settings(given: Given, job: Job) -> tuple[Index, Settings]:
-    """What can be known without decoding an image."""
+def index_and_settings(given: Given, job: Job, images: object = None) -> tuple[Index, Settings]:
+    """What can be known without decoding an image. `images` are data that is in memory."""
     with job.together(slow=True):
         folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
-        index = index_of(given["data"], *folders, Columns.from_options(given), job.observer)
+        data = given["data"] if images is None else images
+        index = index_of(data, *folders, Reading.from_options(given), job.observer)
         gpu = job.device.type == "cuda"
         device = Device(gpu, native_precision(job.device), job.world_size, gpu and can_compile())
         file = "weights" in given and earlier_model(given["weights"])
@@ -130,8 +131,8 @@ def _dataset(index: Index, settings: Settings, start: Start, job: Job) -> Datase
     images = cached_images(index, shape, cache, threads, job.observer)
     shares = settings.val_fraction, settings.test_fraction
     rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
-    # Debugging keeps no score, and its sample may hold nothing but images that are learnt.
-    learnt = None if settings.debugging else start.learnt(images, job.observer)
+    # These keep no score, and their sample may hold nothing but images that are learnt.
+    learnt = None if settings.overfit or settings.profile else start.learnt(images, job.observer)
     return split_dataset(images, rule, job.observer, learnt)
 
 
@@ -153,12 +154,16 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         pretrained=start.pretrained,
         precision=settings.precision,
         white=shape.white,
+        black=shape.black,
     )
 
 
 def _normalisation(settings: Settings, dataset: Dataset, start: Start) -> Normalisation:
     if settings.normalize == "half":
         return (0.5,), (0.5,)
+    known, channels = start.normalisation(settings.model), dataset.images.shape.channels
     if settings.normalize == "imagenet":
-        return IMAGENET_MEAN, IMAGENET_STD
-    return start.normalisation(settings.model) or dataset.mean_and_deviation()
+        known = IMAGENET_MEAN, IMAGENET_STD
+    if known and (channels in VIEWED or len(known[0]) in (1, channels)):
+        return known
+    return dataset.mean_and_deviation()

@@ -26,13 +26,13 @@ from pathlib import Path
 from netlib.data import cache
 from netlib.data.decode import Shape
 from netlib.base.observer import Observer
-from netlib.data.sources.layouts import index_folder
-from netlib.data.sources.table import Columns
+from netlib.data.sources.recognise import index_of
+from netlib.data.sources.reading import Reading
 cache.COMMIT_SECONDS = 0
 def progress(task, done, total):
     print("decoded", done, flush=True)
     time.sleep(float(sys.argv[1]))
-index = index_folder(Path("photos").absolute(), Columns(), Observer())
+index = index_of("photos", Path(), Path(), Reading(), Observer())
 images = cache.cached_images(index, Shape(8), Path("cache"), 1, Observer(progress=progress))
 print("sum", images.pixels.sum())
 """

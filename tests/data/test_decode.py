@@ -8,8 +8,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from netlib.data import decode as decoding
-from netlib.data.decode import Shape, Unreadable, decode
+from netlib.data.decode import Shape, decode
+from netlib.data.formats import opening
+from netlib.data.formats.raster import Unreadable
 
 COLOUR = Shape(16, 3)
 
@@ -38,7 +39,7 @@ def test_heic_decodes_with_the_extra_and_gets_a_hint_without(monkeypatch):
     pillow_heif.from_pillow(corners(64)).save("phone.heic", quality=95)
     assert_looks_like_corners(decode("phone.heic", COLOUR).pixels.astype(int))
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.setattr(decoding, "_heic_installed", decoding._heic_installed.__wrapped__)
+    monkeypatch.setattr(opening, "_heic_installed", opening._heic_installed.__wrapped__)
     with pytest.raises(Unreadable, match=r"pip install '\.\[heic\]'"):
         decode("phone.heic", COLOUR)
 

@@ -136,3 +136,18 @@ def test_the_sweep_file_s_command_trains_and_reports_its_metric(server, tmp_path
     run(*command, "--epochs=1", **server.variables, WANDB_RUN_ID="agent1", WANDB_SWEEP_ID="sweep1")
     assert server.runs["agent1"]["sweep"] == "sweep1"
     assert server.summaries["agent1"][sweep["metric"]["name"]] > 0.5
+
+
+def test_the_environment_is_never_emptied_while_w_and_b_reads_it(server, tmp_path):
+    """It would lose its server's address, and send the key to the public one."""
+    code = """
+import os, threading
+from netlib.train import main
+real = os.environ.clear
+def clear():
+    assert not [t for t in threading.enumerate() if t.name.endswith("(_work)")], "W&B is running"
+    real()
+os.environ.clear = clear
+main()"""
+    run(PYTHON[0], "-c", code, *QUICK, **server.variables)
+    assert steps(server.history())

@@ -1,7 +1,9 @@
 """Zip and tar archives, unpacked once into the cache and never outside it."""
 
+import io
 import json
 import lzma
+import os
 import shutil
 import tarfile
 import zipfile
@@ -58,8 +60,22 @@ def _extract(archive: Path, target: Path, observer: Observer) -> None:
                 observer.progress("Unpacking", done, len(members))
                 observer.check_stop()
     except (*DAMAGED, NotImplementedError) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise UserError(f"{archive} is damaged or not an archive: {cause}.") from None
+        raise damaged_archive(archive, error) from None
+
+
+def damaged_archive(archive: Path, error: Exception) -> UserError:
+    cause = str(error).partition("\n")[0].rstrip(":")
+    return UserError(f"{archive} is damaged or not an archive: {cause}.")
+
+
+def tar_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """All of them. tarfile takes a damaged header, or a cut between two files, for the end."""
+    yield from tar
+    if isinstance(tar.fileobj, io.BufferedReader):  # a compressed stream has checks of its own
+        if os.pread(tar.fileobj.fileno(), tarfile.BLOCKSIZE, tar.offset) != bytes(
+            tarfile.BLOCKSIZE
+        ):
+            raise tarfile.ReadError("it breaks off before its end")
 
 
 def _open(archive: Path) -> zipfile.ZipFile | tarfile.TarFile:
@@ -73,7 +89,7 @@ def _files(opened: zipfile.ZipFile | tarfile.TarFile, archive: Path) -> Iterator
             raise UserError(f"{archive} needs a password. Unpack it and pass the folder.")
         files = (info for info in opened.infolist() if not info.is_dir())
         return ((info.filename, info.file_size, partial(opened.open, info)) for info in files)
-    parts = (part for part in opened if part.isfile() or part.islnk())
+    parts = (part for part in tar_members(opened) if part.isfile() or part.islnk())
     return ((part.name, part.size, partial(opened.extractfile, part)) for part in parts)
 
 

@@ -1,49 +1,65 @@
-"""Recognising how a folder of the user's images is labelled."""
+"""Labels and splits from the names of a folder's images and of the folders that hold them."""
 
 import os
 import re
 import unicodedata
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from netlib.base.errors import UserError, counted, first_few
-from netlib.base.observer import Observer
-from netlib.data.index import Entry, Index
-from netlib.data.pictures import Files
-from netlib.data.sources.table import Columns, index_table, is_table
-from netlib.data.sources.walk import file_names, is_image
+from netlib.data.index import Entry
+from netlib.data.sources.reading import typed
 from netlib.data.split import split_named
 
 FLAT_NAME = re.compile(r"(.+)\.\d+\.[^.]+")
 ACCEPTED = (
     "Accepted layouts: <class>/<image>; train|val|test/<class>/<image>; "
-    "<class>.<n>.jpg; a CSV of paths and labels."
+    "<class>.<n>.jpg; a table of paths and labels; Parquet files; WebDataset shards."
 )
 
 
-def index_folder(root: Path, columns: Columns, observer: Observer) -> Index:
-    files = file_names(root)
-    names = [name for name in files if is_image(root, name)]
-    if not names:
-        raise UserError(f"{root} holds no images. {ACCEPTED}")
-    tables = [name for name in files if is_table(root / name)]
-    wrapper = _common_folder(names)
-    below = [name[len(wrapper) :] for name in names]
-    if columns != Columns():
-        if not tables:
-            raise UserError(f"The --...-column options need a CSV file, and {root} holds none.")
-        return _from_only_table(root, tables, below, columns, observer)
-    entries = _by_split(root / wrapper, below, observer)
-    if entries is None:
-        return _from_only_table(root, tables, below, columns, observer)
-    if len({entry.label for entry in entries}) == 1 and tables:
-        return _from_only_table(root, tables, below, columns, observer)
-    if tables:
-        observer.notice(
-            f"Labels come from folder and file names, not from {first_few(tables)}. "
-            "To use a table, pass it as --data."
-        )
-    return Index(root / wrapper, entries, Files(root / wrapper))
+@dataclass
+class Layout:
+    """Nothing is said or refused yet, since a table may turn out to be the better reading."""
+
+    root: Path  # below any wrapper folders
+    entries: list[Entry] = field(default_factory=list)
+    unlabelled: dict[str, list[str]] = field(default_factory=dict)  # images, by their folder
+    notices: list[str] = field(default_factory=list)
+    doubt: UserError | None = None
+
+    @property
+    def classes(self) -> set[str]:
+        return {entry.label for entry in self.entries}
+
+    def __str__(self) -> str:
+        by_folder = any(entry.label not in entry.name.rpartition("/")[2] for entry in self.entries)
+        splits = ", in split folders" * any(entry.split for entry in self.entries)
+        flat = all(FLAT_NAME.fullmatch(entry.name.rpartition("/")[2]) for entry in self.entries)
+        return (
+            "classes from file names" if flat and not by_folder else "a folder per class"
+        ) + splits
+
+
+def layout_of(root: Path, images: list[str], depth: int) -> Layout:
+    """A class is `depth` levels of folders. With 0 it is one, and a second is a cause for doubt."""
+    wrapper = _common_folder(images)
+    reader = _Reader(Layout(root / wrapper), depth)
+    try:
+        reader.read([name[len(wrapper) :] for name in images])
+    except UserError as doubt:
+        reader.layout.doubt = doubt
+    return reader.layout
+
+
+def stem_of(name: str) -> str:
+    """The same for part_1 and part_2, for two dates, and for two serial numbers."""
+    return (
+        ""
+        if re.fullmatch(r"[\W_\d]*|[0-9a-f-]{8,}", name)
+        else re.sub(r"[\W_\d]", "", name.lower())
+    )
 
 
 def _common_folder(names: list[str]) -> str:
@@ -57,84 +73,113 @@ def _common_folder(names: list[str]) -> str:
     return prefix
 
 
-def _by_split(root: Path, names: list[str], observer: Observer) -> list[Entry] | None:
-    """Entries from split folders, or from the whole folder if it has none. None if unlabelled."""
-    folders: dict[str, list[str]] = defaultdict(list)
+@dataclass
+class _Reader:
+    layout: Layout
+    depth: int
+
+    def read(self, names: list[str]) -> None:
+        root, folders = self.layout.root, _by_top_folder(names)
+        splits = {folder: split for folder in folders if (split := split_named(folder))}
+        if "train" not in splits.values():
+            if any("/" in name for folder in splits for name in folders[folder]):
+                raise UserError(
+                    f"{root} has {first_few([*splits])} but no train folder. {ACCEPTED}"
+                )
+            return self._add("", names, "")
+        if others := [folder for folder in folders if folder and folder not in splits]:
+            if len(splits) == 1 and _labels(folders[next(iter(splits))]) is None:
+                return self._add("", names, "")  # a class that is called "train"
+            if any(_labels(folders[folder]) for folder in others):
+                raise UserError(f"{root} mixes split folders with {first_few(others)}. {ACCEPTED}")
+        for folder in sorted(folders, key=lambda folder: splits.get(folder) != "train"):
+            split = splits.get(folder, "")
+            if split == "train" or (split and self._has_classes(folders[folder])):
+                self._add(f"{folder}/", folders[folder], split)
+            else:
+                self.layout.unlabelled[folder] = folders[folder]
+            if not self.layout.entries:
+                return
+        self.layout.entries.sort(key=lambda entry: entry.name)
+
+    def _has_classes(self, names: list[str]) -> bool:
+        """Not if its one subfolder, such as "unknown", is there only for loaders."""
+        tops = {parts[0] for parts in _labels(names) or () if parts}
+        known = {label.partition("/")[0] for label in self.layout.classes}
+        return len(tops) > 1 or bool(tops & known)
+
+    def _add(self, prefix: str, names: list[str], split: str) -> None:
+        if (paths := _labels(names)) is None:
+            return
+        if loose := [prefix + name for name, parts in zip(names, paths, strict=True) if not parts]:
+            self.layout.notices.append(
+                f"Left out {counted(len(loose), 'image')} with no class in {self.layout.root}: "
+                f"{first_few(loose)}"
+            )
+        for name, parts in zip(names, paths, strict=True):
+            if parts:
+                # <class>/<split>/<image> is a split that the user gave, too.
+                below = parts[self.depth or 1 :]
+                label = "/".join(parts[: self.depth or 1])
+                inner = split_named(below[0]) if below else ""
+                self.layout.entries.append(Entry(prefix + name, label, split or inner))
+        if not self.depth and split in ("", "train"):
+            self._examine_subfolders(set(paths))
+
+    def _examine_subfolders(self, paths: set[tuple[str, ...]]) -> None:
+        root, below = self.layout.root, defaultdict(set)
+        for top, *rest in filter(None, paths):
+            below[top].add(tuple(rest))
+        for top, inner in sorted(below.items()):
+            if len({parts[1] for parts in inner if parts[1:] and split_named(parts[0])}) > 1:
+                if len({stem_of(parts[1]) for parts in inner if parts[1:]}) > 1:
+                    raise several_datasets(
+                        [root / top, *(root / t for t in sorted(below) if t != top)]
+                    )
+        subfolders = {
+            top: {parts[0] for parts in inner if parts and not split_named(parts[0])}
+            for top, inner in below.items()
+        }
+        both = sorted({"/".join(parts[:2]) for parts in paths if parts})
+        if any(len({*map(stem_of, names)} - {""}) > 1 for names in subfolders.values()):
+            raise UserError(
+                f"{root} has folders within folders, and either could be the classes. Add "
+                f"--class-depth 1 for {len(below)} classes ({first_few(sorted(below))}), or "
+                f"--class-depth 2 for {len(both)} ({first_few(both)}). If each is a dataset of its "
+                "own, pass one as --data."
+            )
+        if any(len(names) > 1 for names in subfolders.values()):
+            self.layout.notices.append(
+                f"Each class takes in its subfolders, as in {first_few(both)}. "
+                "--class-depth 2 makes a class of each."
+            )
+
+
+def several_datasets(paths: list[Path]) -> UserError:
+    commands = [typed("data", path) for path in paths]
+    return UserError(
+        f"This folder holds more than one dataset. Pass one: {first_few(commands, 6)}."
+    )
+
+
+def _by_top_folder(names: list[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
     for name in names:
         top, slash, rest = name.partition("/")
         folders[top if slash else ""].append(rest if slash else name)
-    splits = {folder: split for folder in folders if (split := split_named(folder))}
-    if "train" not in splits.values():
-        if any("/" in name for folder in splits for name in folders[folder]):
-            raise UserError(f"{root} has {first_few(list(splits))} but no train folder. {ACCEPTED}")
-        return _labelled(root, "", names, "", observer)
-    if others := [folder for folder in folders if folder and folder not in splits]:
-        if len(splits) == 1 and _labels(folders[next(iter(splits))]) is None:
-            return _labelled(root, "", names, "", observer)  # a class that is called "train"
-        if any(_labels(folders[folder]) for folder in others):
-            raise UserError(f"{root} mixes split folders with {first_few(others)}. {ACCEPTED}")
-    entries = []
-    for folder, inside in folders.items():
-        split = splits.get(folder, "")
-        found = _labelled(root, f"{folder}/", inside, split, observer) if split else None
-        if found is not None:
-            entries += found
-        elif split == "train":
-            return None
-        else:
-            observer.notice(f"Left out {len(inside)} unlabelled images in {root / folder}.")
-    return _without_placeholder_test(entries, observer)
+    return folders
 
 
-def _labelled(
-    root: Path, prefix: str, names: list[str], split: str, observer: Observer
-) -> list[Entry] | None:
-    labels = _labels(names)
-    if labels is None:
-        return None
-    if loose := [prefix + name for name, label in zip(names, labels, strict=True) if not label]:
-        observer.notice(
-            f"Left out {counted(len(loose), 'image')} with no class in {root}: {first_few(loose)}"
-        )
-    entries = []
-    for name, label in zip(names, labels, strict=True):
-        if label:
-            # <class>/<split>/<image> is a split that the user gave, too.
-            inner = split_named(name.split("/")[1]) if name.count("/") > 1 else ""
-            entries.append(
-                Entry(prefix + name, unicodedata.normalize("NFC", label), split or inner)
-            )
-    return entries
-
-
-def _labels(names: list[str]) -> list[str] | None:
-    """Each name's class, or "" for a stray. None when most have no class."""
+def _labels(names: list[str]) -> list[tuple[str, ...]] | None:
+    """For each, the folders from its class down; none for a stray. None when most are strays."""
     # Archives often double a folder, as in training_set/training_set/cats.
     top = names[0].partition("/")[0] + "/"
     if all(name.startswith(top) for name in names):
         inner = [name[len(top) :] for name in names]
         if split_named(top[:-1]) or len({name.split("/")[0] for name in inner if "/" in name}) > 1:
             return _labels(inner)
-    by_folder = [name.partition("/")[0] if "/" in name else "" for name in names]
-    by_name = [match[1] if (match := FLAT_NAME.fullmatch(name)) else "" for name in names]
-    labels = by_folder if any(by_folder) else by_name
-    return labels if 2 * sum(map(bool, labels)) > len(labels) else None
-
-
-def _without_placeholder_test(entries: list[Entry], observer: Observer) -> list[Entry]:
-    """Drop a test folder whose one subfolder, such as "unknown", is there only for loaders."""
-    tested = {entry.label for entry in entries if entry.split == "test"}
-    if len(tested) != 1 or any(e.label in tested for e in entries if e.split == "train"):
-        return entries
-    observer.notice(f"Left out the unlabelled test images: {tested.pop()} is not a class.")
-    return [entry for entry in entries if entry.split != "test"]
-
-
-def _from_only_table(
-    root: Path, tables: list[str], images: list[str], columns: Columns, observer: Observer
-) -> Index:
-    if len(tables) == 1:
-        return index_table(root / tables[0], columns, observer)
-    if tables:
-        raise UserError(f"{root} holds several tables ({first_few(tables)}). Pass one as --data.")
-    raise UserError(f"Cannot tell the classes in {root} from {first_few(images)}. {ACCEPTED}")
+    names = [unicodedata.normalize("NFC", name) for name in names]
+    paths = [tuple(name.split("/")[:-1]) for name in names]
+    if not any(paths):
+        paths = [match.groups() if (match := FLAT_NAME.fullmatch(name)) else () for name in names]
+    return paths if 2 * sum(map(bool, paths)) > len(paths) else None

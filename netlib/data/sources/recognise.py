@@ -1,5 +1,6 @@
 """From what `--data` says to an index."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from netlib.base.errors import UserError, nearest_hint
@@ -7,24 +8,70 @@ from netlib.base.observer import Observer
 from netlib.data.index import Index
 from netlib.data.sources.archives import is_archive, unpacked
 from netlib.data.sources.catalogue import CATALOGUE
-from netlib.data.sources.layouts import ACCEPTED, index_folder
+from netlib.data.sources.contents import Contents
+from netlib.data.sources.finder import Finder
+from netlib.data.sources.folder import index_folder
+from netlib.data.sources.hub import hub_folder
+from netlib.data.sources.layouts import ACCEPTED, several_datasets
+from netlib.data.sources.memory import npz_sheets, object_sheets
 from netlib.data.sources.named import index_named
-from netlib.data.sources.table import Columns, index_table, is_table
+from netlib.data.sources.patients import grouped_by_patient
+from netlib.data.sources.reading import HUB_PREFIX, TABLE_SUFFIXES, Reading
+from netlib.data.sources.shards import is_shard
+from netlib.data.sources.table import index_sheets, read_sheet
+
+MOST_NESTED_ARCHIVES = 3
 
 
 def index_of(
-    data: str, data_dir: Path, cache_dir: Path, columns: Columns, observer: Observer
+    data: object, data_dir: Path, cache_dir: Path, reading: Reading, observer: Observer
 ) -> Index:
-    if data in CATALOGUE:
-        return index_named(data, data_dir, cache_dir, observer)
+    """`data` is text, or the images themselves."""
+    if not isinstance(data, str):
+        index = index_sheets(
+            object_sheets(data, reading, observer), Finder(Path.cwd()), reading, observer
+        )
+    elif data in CATALOGUE:
+        index = index_named(data, data_dir, cache_dir, observer)
+    else:
+        index = _index_path(_path_of(data, observer), cache_dir, reading, observer)
+    return replace(grouped_by_patient(index, observer), lenient=reading.skip_missing)
+
+
+def _path_of(data: str, observer: Observer) -> Path:
+    if data.startswith(HUB_PREFIX):
+        return hub_folder(data, observer)
     path = Path(data).expanduser().absolute()
     if not path.exists():
         hint = "" if "/" in data else f" {nearest_hint(data, CATALOGUE)}"
         raise UserError(f"--data {data} is neither a known dataset nor a path that exists.{hint}")
-    if is_archive(path):
-        path = unpacked(path, cache_dir, observer)
-    if path.is_dir():
-        return index_folder(path, columns, observer)
-    if is_table(path) or path.suffix.lower() == ".txt":
-        return index_table(path, columns, observer)
-    raise UserError(f"{path} is not a folder, a CSV file, a zip or a tar. {ACCEPTED}")
+    return path
+
+
+def _index_path(path: Path, cache_dir: Path, reading: Reading, observer: Observer) -> Index:
+    for _ in range(MOST_NESTED_ARCHIVES):
+        if is_archive(path) and not is_shard(path):
+            path = unpacked(path, cache_dir, observer)
+        if not path.is_dir():
+            break
+        contents = Contents.of(path)
+        packed = [path / name for name in contents.packed()]
+        if (
+            contents.images
+            or not packed
+            or any(name.endswith((".parquet", ".tar")) for name in contents.tables())
+        ):
+            return index_folder(contents, reading, observer)
+        if contents.tables() and any(map(is_archive, packed)):
+            raise UserError(
+                f"{path} has its images in archives. Unpack {packed[0].name} beside the table."
+            )
+        if len(packed) > 1:
+            raise several_datasets(packed)
+        path = packed[0]
+    finder = Finder(path.parent)
+    if path.suffix.lower() == ".npz":
+        return index_sheets(npz_sheets(path), finder, reading, observer)
+    if path.suffix.lower() in TABLE_SUFFIXES or is_shard(path):
+        return index_sheets([read_sheet(path, finder, reading)], finder, reading, observer)
+    raise UserError(f"{path} is not a folder, a table, an archive or an .npz file. {ACCEPTED}")

@@ -1,186 +1,167 @@
-"""CSV files of paths and labels, as people save them."""
+"""From sheets to an index: one table, a table for each split, or the parts of a packed dataset."""
 
-import csv
-import io
 import os
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
-from functools import cached_property
-from itertools import islice
+from collections.abc import Sequence, Set
 from pathlib import Path
-from typing import Any
 
-import webencodings
-
-from netlib.base.cells import plain
-from netlib.base.errors import UserError, first_few
+from netlib.base.errors import UserError, counted, first_few
 from netlib.base.observer import Observer
-from netlib.data.decode import SUFFIXES
-from netlib.data.index import Entry, Index
-from netlib.data.pictures import Files
-from netlib.data.sources.walk import file_names
-from netlib.data.split import split_named
+from netlib.data.index import LABEL_SEPARATOR, Entry, Index
+from netlib.data.pictures import Files, Packed
+from netlib.data.sources.columns import SPLIT_FLAGS, NoLabels, Roles, find_roles
+from netlib.data.sources.finder import Finder
+from netlib.data.sources.labels import NO, YES, Classes, classes_by_row
+from netlib.data.sources.parquet import parquet_sheet
+from netlib.data.sources.reading import DELIMITED, RECORDS, WORKBOOKS, Reading
+from netlib.data.sources.shards import shard_sheet
+from netlib.data.sources.sheet import Sheet, spelling
+from netlib.data.sources.text_tables import delimited_sheet, json_sheet, mismatch, workbook_sheet
+from netlib.data.split import split_in, split_named, split_of_folders
 
-# Header spellings, the likeliest first, in lower case without spaces or punctuation.
-HEADERS = {
-    "path": "path filepath imagepath imgpath filename file imagefile imagename imgname fname "
-    "filepaths filenames image images img photo picture imageid imgid id name",
-    "label": "label labels class classname category labelname target species breed classid tag y",
-    "split": "split set subset partition dataset",
-    "group": "group groupid patient patientid subject subjectid",
+READERS = {
+    **dict.fromkeys(DELIMITED, delimited_sheet),
+    **dict.fromkeys(WORKBOOKS, workbook_sheet),
+    **dict.fromkeys(RECORDS, json_sheet),
 }
-DELIMITERS = ",;\t|"
-HEADER_SEARCH_ROWS = 20
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Header names that the user gave. An empty one is recognised from the usual spellings."""
-
-    path: str = ""
-    label: str = ""
-    split: str = ""
-    group: str = ""
-
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> "Columns":
-        return cls(**{role.name: options.get(f"{role.name}_column", "") for role in fields(cls)})
+def read_sheet(path: Path, finder: Finder, reading: Reading) -> Sheet:
+    name, suffix = os.path.relpath(path, finder.root), path.suffix.lower()
+    if suffix == ".parquet":
+        return parquet_sheet(path, name, reading)
+    if suffix == ".tar":
+        return shard_sheet(path, name)
+    return READERS[suffix](path, reading, lambda cell: finder.exists(cell, path))
 
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv")
+def roles_of(
+    sheet: Sheet, finder: Finder, reading: Reading, classes: Set[str] = frozenset()
+) -> Roles:
+    return find_roles(sheet, reading, lambda cell: finder.exists(cell, sheet.source), classes)
 
 
-def index_table(table: Path, columns: Columns, observer: Observer) -> Index:
-    finder = _Finder(table)
-    entries: set[Entry] = set()
-    missing, unlabelled = [], []
-    for line, row in _rows(table, columns, observer):
-        split = split_named(row["split"])
-        if row["split"] and not split:
-            raise UserError(
-                f"{table}, line {line}: the split {row['split']!r} is not train, val or test."
+def split_of_sheet(sheet: Sheet, root: Path) -> str:
+    return split_in(os.path.relpath(sheet.source, root))
+
+
+def index_sheets(
+    sheets: Sequence[Sheet],
+    finder: Finder,
+    reading: Reading,
+    observer: Observer,
+    classes: Set[str] = frozenset(),
+) -> Index:
+    """The largest training sheet shows how to read all. Names count from the finder's root."""
+    root = finder.root
+    main = max(sheets, key=lambda sheet: (split_of_sheet(sheet, root) == "train", len(sheet)))
+    roles = roles_of(main, finder, reading, classes)
+    if unused := [n for n in main.header if n and n not in (roles.path, *roles.labels, *roles[2:])]:
+        observer.notice(
+            f"{main.source.name}: {roles}. Ignored {first_few(unused)}; "
+            "--label-column, --split-column and --group-column name others."
+        )
+    parts = [part for sheet in sheets if (part := _alike(sheet, roles, observer))]
+    cells = {
+        name: [cell for sheet, own in parts for cell in sheet[own.labels[at]]]
+        for at, name in enumerate(roles.labels)
+    }
+    for sheet, own in parts:
+        _refuse_open_quotes(sheet, own)
+    labelled = classes_by_row(cells, reading.label_separator)
+    multi_label = any(names is not None and len(names) != 1 for names in labelled)
+    if multi_label:
+        _refuse_separator(labelled)
+    by_name = len({split_of_sheet(sheet, root) for sheet, _ in parts}) > 1
+
+    entries: list[Entry] = []
+    missing: list[Entry] = []
+    labels = iter(labelled)
+    for sheet, own in parts:
+        named_split = split_of_sheet(sheet, root)
+        splits, paths = _splits(sheet, own.split), sheet[own.path]
+        hints = [split or named_split for split in splits]
+        names = paths if sheet.embedded else finder.find(sheet, own.path, hints)
+        unlabelled = []
+        for row, (name, group, label) in enumerate(
+            zip(names, sheet[own.group], labels, strict=False)
+        ):
+            if label is None or not paths[row]:
+                unlabelled.append(sheet.place(row))
+            else:
+                split = hints[row] if by_name else splits[row]
+                entry = Entry(name or paths[row], LABEL_SEPARATOR.join(label), split, group)
+                (entries if name else missing).append(entry)
+        if unlabelled:
+            observer.notice(
+                f"Left out {counted(len(unlabelled), 'unlabelled row')} of {sheet.source.name}: "
+                f"{first_few(unlabelled)}."
             )
-        if not row["path"] or not row["label"]:
-            unlabelled.append(str(line))
-        elif name := finder.find(row["path"], line):
-            label = unicodedata.normalize("NFC", row["label"])
-            entries.add(Entry(name, label, split, row["group"]))
-        else:
-            missing.append(Entry(row["path"], row["label"], split))
-    if unlabelled:
-        observer.notice(f"Left out rows with no path or no label: line {first_few(unlabelled)}.")
     if not entries:
         sought = f" Not found: {first_few([row.name for row in missing])}." if missing else ""
-        raise UserError(f"{table} names no labelled image in or below its folder.{sought}")
-    return Index(table.parent, sorted(entries), Files(table.parent), missing)
+        raise NoLabels(f"{main.source} names no labelled image in or below its folder.{sought}")
+
+    named = first_few([os.path.relpath(sheet.source, root) for sheet, _ in parts])
+    headers = "column" + "s" * (len(roles.labels) > 1)
+    layout = f"{main.kind} ({named}), with labels from the {headers} {first_few(roles.labels, 6)}"
+    if main.embedded:
+        return Index(root, entries, _packed(parts), missing, layout, multi_label)
+    if not roles.split and not by_name:
+        entries = _split_by_folders(entries)
+    return Index(root, sorted(set(entries)), Files(root), missing, layout, multi_label)
 
 
-def _rows(
-    table: Path, columns: Columns, observer: Observer
-) -> Iterator[tuple[int, dict[str, str]]]:
-    try:
-        text, _ = webencodings.decode(table.read_bytes(), "utf-8", errors="strict")
-        delimiter, header_line, header, places = _find_header(table, text, columns)
-        if unused := [name for at, name in enumerate(header) if name and at not in places.values()]:
-            used = ", ".join(f"{role} from {header[at]!r}" for role, at in places.items())
-            observer.notice(
-                f"{table.name}: {used}. Ignored {first_few(unused)}; "
-                "--split-column and --group-column name others."
+def _alike(sheet: Sheet, roles: Roles, observer: Observer) -> tuple[Sheet, Roles] | None:
+    path, split, group, *labels = map(sheet.called, (roles.path, *roles[2:], *roles.labels))
+    if path and all(labels):
+        return sheet, Roles(path, labels, split, group)
+    if path and any(labels):
+        absent = roles.labels[labels.index("")]
+        raise UserError(f"{sheet.source} lacks the column {absent!r}, which the other tables have.")
+    lacking = roles.labels[0] if path else roles.path
+    observer.notice(f"Left out {sheet.source.name} as unlabelled: it has no column {lacking!r}.")
+    return None
+
+
+def _refuse_open_quotes(sheet: Sheet, roles: Roles) -> None:
+    for name in (roles.path, *roles.labels, roles.split, roles.group) if sheet.lines else ():
+        for row, cell in enumerate(sheet[name]):
+            if "\n" in cell and cell[-1] not in "]}":  # NumPy wraps a long list
+                raise mismatch(sheet.source, sheet.place(row))
+
+
+def _refuse_separator(labelled: Sequence[Classes]) -> None:
+    for name in {name for names in set(labelled) for name in names or ()}:
+        if LABEL_SEPARATOR in name:
+            raise UserError(
+                f"Rename the class {name!r}: {LABEL_SEPARATOR} separates an image's labels."
             )
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        for raw in reader:
-            cells = [plain(cell) for cell in raw]
-            if reader.line_num <= header_line or not any(cells) or cells == header:
-                continue
-            cells += [""] * len(header)
-            if any(cells[len(header) :]) or any("\n" in cells[at] for at in places.values()):
-                raise UserError(
-                    f"{table}, line {reader.line_num}: the cells do not match the header. "
-                    f"Close every quote, and quote values that hold {delimiter!r}."
-                )
-            yield reader.line_num, {k: cells[places[k]] if k in places else "" for k in HEADERS}
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{table}, line {line}, is not UTF-8. Save it as CSV UTF-8.") from None
-    except csv.Error as error:
-        raise UserError(f"{table} is not a readable CSV file: {error}.") from None
 
 
-def _spelling(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.casefold())
+def _splits(sheet: Sheet, column: str) -> list[str]:
+    meanings = {"": ""}
+    if flag := SPLIT_FLAGS.get(spelling(column)) or SPLIT_FLAGS.get(f"is{spelling(column)}"):
+        meanings = dict.fromkeys(YES, flag[0]) | dict.fromkeys(NO, flag[1])
+    cells = sheet[column]
+    splits = {cell: meanings.get(cell.lower()) or split_named(cell) for cell in set(cells)}
+    for row, cell in enumerate(cells):
+        if cell and not splits[cell]:
+            raise UserError(
+                f"{sheet.source}, {sheet.place(row)}: the split {cell!r} is not train, val or test."
+            )
+    return [splits[cell] for cell in cells]
 
 
-def _find_header(
-    table: Path, text: str, columns: Columns
-) -> tuple[str, int, list[str], dict[str, int]]:
-    """The delimiter, line, cells and column positions of the first row that names the columns."""
-    named = {role: name for role, name in asdict(columns).items() if name}
-    for line, content in enumerate(islice(io.StringIO(text, newline=""), HEADER_SEARCH_ROWS), 1):
-        for delimiter in DELIMITERS:
-            cells = next(csv.reader([content], delimiter=delimiter, skipinitialspace=True), [])
-            header = [plain(cell) for cell in cells]
-            spelt = [_spelling(cell) for cell in header]
-            claimed = {_spelling(name) for name in named.values()}
-            places = {}
-            for role, usual in HEADERS.items():
-                free = [name for name in usual.split() if name not in claimed]
-                wanted = [_spelling(named[role])] if role in named else free
-                if found := next((name for name in wanted if name in spelt), None):
-                    if spelt.count(found) > 1:
-                        raise UserError(f"{table} has two columns called {found}. Rename one.")
-                    places[role] = spelt.index(found)
-            if {"path", "label", *named} <= places.keys():
-                return delimiter, line, header, places
-    wanted_names = ", ".join({"path": "path", "label": "label", **named}.values())
-    raise UserError(
-        f"{table} has no header row with the columns {wanted_names}; it starts with "
-        f"{text.strip()[:60]!r}. It needs one column of paths and one of class names: "
-        "head them so, or pass --path-column and --label-column."
-    )
+def _split_by_folders(entries: list[Entry]) -> list[Entry]:
+    """A table without a split column may still list images from split folders."""
+    splits = [split_of_folders(entry.name) for entry in entries]
+    if "train" not in splits or not {"val", "test"} & set(splits):
+        return entries
+    return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 
 
-class _Finder:
-    """Finds the file that a cell means, even without its folder or its extension."""
-
-    def __init__(self, table: Path) -> None:
-        self._table = table
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for name in file_names(self._table.parent):
-            stem, suffix = os.path.splitext(_folded(name).rpartition("/")[2])
-            if suffix in SUFFIXES:
-                names[stem].append(name)
-        return names
-
-    def find(self, cell: str, line: int) -> str | None:
-        name = os.path.normpath(os.path.expanduser(cell.replace("\\", "/")))
-        if os.path.isfile(os.path.join(self._table.parent, name)):
-            return name
-        stem, suffix = os.path.splitext(_folded(name))
-        if suffix not in SUFFIXES:
-            stem, suffix = stem + suffix, ""
-
-        def matches(candidate: str) -> bool:
-            other, other_suffix = os.path.splitext(f"/{_folded(candidate)}")
-            # A path from another machine ends with ours; a bare name is the end of ours.
-            foreign = re.match(r"/|[a-z]:/", stem) and stem.endswith(other)
-            return suffix in ("", other_suffix) and bool(foreign or other.endswith(f"/{stem}"))
-
-        found = list(filter(matches, self._by_stem.get(stem.rpartition("/")[2], [])))
-        # Kaggle's train.csv names the files in train/, and test/ reuses the same names.
-        beside = [name for name in found if name.startswith(self._table.stem)]
-        if len(found) > 1 and len(beside) != 1:
-            raise UserError(f"{self._table}, line {line}: {cell} could be {first_few(found)}.")
-        return next(iter(beside or found), None)
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()
+def _packed(parts: Sequence[tuple[Sheet, Roles]]) -> Packed:
+    if loose := [sheet.source for sheet, _ in parts if not sheet.embedded]:
+        raise UserError(f"{loose[0]} lists paths, where the rest of the data holds the images.")
+    held = [(sheet[roles.path], sheet.embedded) for sheet, roles in parts if sheet.embedded]
+    readers = {name: embedded.picture for names, embedded in held for name in names}
+    return Packed(lambda name: readers[name](name), [embedded.version for _, embedded in held])

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from netlib.base.run_files import IDENTITY, PREDICTIONS, SPLIT
-from netlib.data.decode import SUFFIXES, peek
+from netlib.data.decode import peek
+from netlib.data.formats.opening import SUFFIXES
 
 RUN_OUTPUTS = frozenset({"wandb", SPLIT, PREDICTIONS})  # pictures and tables, not data
 LITTER = frozenset(

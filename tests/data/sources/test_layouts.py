@@ -134,12 +134,12 @@ def test_a_run_inside_a_class_folder_adds_nothing_and_hides_nothing(tmp_path):
 
 def test_naming_a_column_picks_the_table_over_the_folders(tmp_path):
     write_images(tmp_path, ["cat/1.png", "dog/1.png"])
-    with pytest.raises(UserError, match="need a CSV file"):
+    with pytest.raises(UserError, match="need a table"):
         index_at(tmp_path, label="age")
     (tmp_path / "ages.csv").write_text("file,age,owner no\ncat/1.png,old,1\ndog/1.png,young,2\n")
     notices = []
     assert [e.label for e in index_at(tmp_path, notices, label="age").entries] == ["old", "young"]
-    assert "label from 'age'. Ignored owner no;" in notices[0]
+    assert "labels from 'age'. Ignored owner no;" in notices[0]
 
 
 def test_classes_that_are_spelt_alike_are_pointed_out(tmp_path):

@@ -39,8 +39,17 @@ def read(table, content, **columns):
         CLEAN.replace("é", "e\u0301"),
         "Photos, labelled in May\n\n" + CLEAN,
         CLEAN + CLEAN,
+        CLEAN.partition("\n")[2],
+        CLEAN.partition("\n")[2].replace(",", "  "),
+        CLEAN.partition("\n")[2].replace("img/", "").replace(".jpg", ""),
+        CLEAN.replace("path,label", "Foto,Art"),
+        CLEAN.replace("img/", "https://example.org/bucket/img/").replace(".jpg", ".jpg?key=1"),
+        CLEAN.replace("img/", "/data/local-files/?d=home%2Fimg/"),
+        CLEAN.replace("img/", "/mnt/renamed/"),
+        CLEAN.replace("img/", "").replace(".jpg", ".0"),
+        "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
     ],
-    ids=range(15),
+    ids=range(24),
 )
 def test_a_table_as_people_save_it_equals_the_clean_one(table, content):
     assert [entry[:2] for entry in read(table, content).entries] == EXPECTED
@@ -69,13 +78,16 @@ def test_a_folder_with_one_table_uses_it(table):
     ("content", "cause"),
     [
         (CLEAN.encode("cp1252"), "line 4, is not UTF-8"),
-        (CLEAN.partition("\n")[2], "no header row"),
+        (
+            "path,caption\n" + "".join(f"img/1.jpg,no. {n}\n" for n in range(30)),
+            "no column of labels",
+        ),
         (CLEAN.replace("NA", "N,A"), "line 3: the cells do not match"),
         (CLEAN.replace("007", '"007'), "Close every quote"),
         (CLEAN.replace("label", "label,label"), "two columns"),
         ("path,label,split\nimg/1.jpg,a,holdout\n", "'holdout' is not train"),
         ("path,label\nelsewhere.png,a\n", "Not found: elsewhere.png"),
-        ("", "no header row"),
+        ("", "is empty"),
     ],
     ids=range(8),
 )

@@ -1,0 +1,1 @@
+"""From a file or an array to its pixels, before they are resized."""
