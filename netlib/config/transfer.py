@@ -19,20 +19,22 @@ class Effort(NamedTuple):
     photo_size: int  # the least for large images
     tile_size: int  # the most for small ones, which the network's stride would leave too few cells
     steps: int
+    work: float  # the most on a CPU: pixels, times the share of the network that learns from them
     epochs: tuple[int, int]  # the fewest and the most
     views: int
     length: float  # of a named model's run, beside its usual one
 
 
 EFFORTS = {
-    "quick": Effort(4.5e6, 96, 64, 64, (1, 6), 1, 0.5),
-    "normal": Effort(17e6, 128, 96, 96, (2, 12), 2, 1),
-    "best": Effort(30e6, 160, 128, 288, (4, 30), 8, 3),
+    "quick": Effort(4.5e6, 96, 64, 128, 6.5e6, (1, 6), 1, 0.5),
+    "normal": Effort(17e6, 128, 96, 192, 23e6, (2, 12), 2, 1),
+    "best": Effort(30e6, 160, 128, 384, 100e6, (4, 30), 8, 3),
 }
 USUAL_SIZE, SMALL_SIDE, LARGE_SIZE, STRIDE = 224, 64, 384, 32
 GPU_LENGTH = 3
 CPU_BATCH_PIXELS = 32 * 160**2  # which keeps a step's activations near 2 GB
 MOST_PROBED_CLASSES = 1000
+SHARE_TRAINED = (1, 0.82, 0.64, 0.16)  # of the backbone's arithmetic, by its frozen stages
 MANY_IMAGES = 10_000  # enough to gain from a deeper tuning, whatever they show
 
 HEAD_RATE, STARTED_HEAD_RATE, HEAD_START = 4e-3, 1e-3, 0.5
@@ -55,14 +57,14 @@ class Evidence(NamedTuple):
 
 class Depth(NamedTuple):
     frozen_stages: int
+    thoroughly: int  # the same, where there is computation or data to spare
     verdict: str
-    trained: str
 
 
-FAR = Depth(0, "the images are unlike those of pretraining", "every layer")
-UNSURE = Depth(2, "the pretrained features fit in part", "the upper half")
-NEAR = Depth(3, "the pretrained features fit well", "the last stage")
-DEPTHS = (FAR, UNSURE, NEAR)
+FAR = Depth(1, 0, "the images are unlike those of pretraining")
+UNSURE = Depth(2, 0, "the pretrained features fit in part")
+NEAR = Depth(3, 2, "the pretrained features fit well")
+TRAINED = ("every layer", "all but the first stage", "the upper half", "the last stage")
 
 
 def first_plan(chosen: Given, outline: Outline, gpu: bool, automatic: bool) -> Given:
@@ -86,7 +88,7 @@ def first_plan(chosen: Given, outline: Outline, gpu: bool, automatic: bool) -> G
         lr = 1e-4 if chosen.get("train_dense") and architecture(name).dense else 2e-3
         return plan | {"batch_size": batch, "lr": lr, "epochs": outline.epochs(batch, 300, 10)}
 
-    batch = outline.batch(8, 128, steps=32) if automatic else outline.batch(16, 128)
+    batch = outline.batch(8, 128, steps=64) if automatic else outline.batch(16, 128)
     if not gpu:
         fitting = CPU_BATCH_PIXELS // (plan | chosen)["image_size"] ** 2
         batch = min(batch, 32, 2 ** max(2, fitting.bit_length() - 1))
@@ -137,18 +139,25 @@ def final_plan(
     rate = share * build.weight_size * math.sqrt(min(1, settings.batch_size / 32))
     if automatic:
         thorough = gpu or settings.effort == "best" or count >= MANY_IMAGES
-        stages = DEPTHS[max(0, DEPTHS.index(depth) - thorough)].frozen_stages
-        if settings.effort == "quick" and stages and not thorough:
+        stages, epochs = depth.thoroughly if thorough else depth.frozen_stages, settings.epochs
+        if settings.effort == "quick" and depth is UNSURE and not thorough:
             stages = NEAR.frozen_stages
-        plan["frozen_stages"] = stages
-        if settings.effort == "quick" or (stages and not thorough):
+        if not thorough:  # a few epochs gain from flips alone
+            plan |= {"shift": 0.0, "scale": 0.0}
+        if settings.effort == "quick" or stages == NEAR.frozen_stages:
             plan |= dict.fromkeys(GENTLE, 0.0)  # so that the frozen stages are computed once
+        if not gpu:
+            effort, pixels = EFFORTS[settings.effort], count * settings.image_size**2
+            affordable = round(effort.work / (pixels * SHARE_TRAINED[stages]))
+            epochs = min(epochs, max(effort.epochs[0], affordable))
         if depth is NEAR:  # little is left to gain, and much to lose
-            plan["epochs"] = math.ceil(settings.epochs / 2)
+            epochs = math.ceil(epochs / 2)
+        plan |= {"frozen_stages": stages, "epochs": epochs}
     if depth is NEAR:
         rate /= 3
-    # Where the features do not fit, a head that is fitted to them holds the layers back.
-    started = settings.inherit or (settings.probe and depth is not FAR)
+    # Where the features are to change much, a head that is fitted to them holds the layers back.
+    shallow = depth is NEAR or plan.get("frozen_stages") == NEAR.frozen_stages
+    started = settings.inherit or (settings.probe and shallow)
     head_rate = STARTED_HEAD_RATE if started else HEAD_RATE
     return plan | {
         "head_start": HEAD_START * (started and settings.probe),

@@ -20,6 +20,12 @@ def explained_failures(settings: Settings, folder: Path | None = None) -> Iterat
         if is_out_of_memory(error):
             size = f"--batch-size {settings.batch_size} and --image-size {settings.image_size}"
             raise RankError(f"Out of memory at {size}. {memory_advice(settings)}") from None
+        if "NCCL error" in str(error) and "ncclRemoteError" not in str(error):
+            cause = " ".join(str(error).rpartition("Last error:")[2].split())[:300]
+            raise RankError(
+                f"NCCL failed: {cause.rstrip('.')}. The usual causes are a small /dev/shm (docker run "
+                "--shm-size 8g) and a wrong NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO shows more."
+            ) from None
         if is_lost_peer(error):
             lost = "Another process of this job died or stopped answering."
             raise RankError(f"{lost} {how_to_go_on(None if settings.out else folder)}") from None

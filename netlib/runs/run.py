@@ -86,7 +86,10 @@ def _tracked(run: Run, job: Job) -> Iterator[Tracker]:
     try:
         yield tracker
     except BaseException as error:
-        tracker.end(Ending(exit_code=1, preempted=isinstance(error, Stopped)))
+        # A sweep would start a preempted run again, and --max-minutes would stop it again.
+        planned = isinstance(error, Stopped) and not error.exit_status
+        preempted = isinstance(error, Stopped) and not planned
+        tracker.end(Ending(exit_code=int(not planned), preempted=preempted))
         raise
     finally:
         job.terminal.end_progress()

@@ -76,8 +76,9 @@ class Learner:
         if settings.compile:
             self._compiled = [torch.compile(part, dynamic=False) for part in self._eager]
         self._rates = Rates(self._optimizer, job.device)
-        # DDP's hooks and the user's own Python would be left out of a recording.
-        recordable = on_gpu and job.world_size == 1 and not is_own(settings.model)
+        # A recording would leave out DDP's hooks, the user's own Python and a profile's phases.
+        alone = job.world_size == 1 and not settings.profile
+        recordable = on_gpu and alone and not is_own(settings.model)
         self._replayed = Replayed[Batch](job.device) if recordable else None
         self._random = (
             torch.cuda.default_generators[torch.cuda.current_device()]

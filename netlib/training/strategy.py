@@ -8,10 +8,10 @@ from netlib.config.options import Options
 from netlib.config.recipes import is_automatic
 from netlib.config.settings import Given, Settings
 from netlib.config.transfer import (
-    DEPTHS,
     EFFORTS,
     FAR,
     MOST_PROBED_CLASSES,
+    TRAINED,
     Evidence,
     depth_for,
     final_plan,
@@ -25,6 +25,7 @@ from netlib.training.probe import MIDDLE, Probe
 from netlib.training.range_test import range_test
 from netlib.training.setup import Setup
 
+DOMINANT_SHARE = 0.1  # of the training images, in one class
 FLIPS = ("hflip", "vflip", "transpose")
 FLIP_FINDINGS = (
     "no flip is shown to keep the class",
@@ -57,7 +58,10 @@ class Strategy:
         settings, spec = self.setup.settings, self.model.spec
         tuning = settings.recipe == "tuned" and spec.pretrained and not settings.freeze
         if settings.recipe == "tuned":
-            if self.setup.task.skewed:
+            # Where no class can dominate, weights only add noise to a short tuning.
+            sizes = self.setup.task.sizes
+            dominated = sizes.max() >= DOMINANT_SHARE * sizes.sum()
+            if self.setup.task.skewed and (dominated or not tuning):
                 self._change({"balance": "weight"})
             if len(spec.classes) > MOST_PROBED_CLASSES:
                 self._change({"probe": False})
@@ -113,8 +117,7 @@ class Strategy:
 
 
 def _tuning(settings: Settings) -> str:
-    parts = {depth.frozen_stages: depth.trained for depth in DEPTHS}
-    part = parts.get(settings.frozen_stages, "all but the first stage")
+    part = TRAINED[settings.frozen_stages]
     rate, epochs = settings.lr * settings.backbone_lr_scale, counted(settings.epochs, "epoch")
     started = "the probe's" if settings.head_start else "a blank"
     head = "its own" if settings.inherit and not settings.probe else started

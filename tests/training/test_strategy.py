@@ -75,7 +75,7 @@ def test_twenty_images_need_only_the_data_and_more_effort_does_more(small, tmp_p
     assert work == sorted(set(work))
 
 
-@pytest.mark.parametrize("depth", transfer.DEPTHS, ids=lambda depth: depth.trained)
+@pytest.mark.parametrize("depth", [transfer.FAR, transfer.UNSURE, transfer.NEAR], ids=range(3))
 def test_each_depth_trains_what_it_says_and_its_config_repeats_it(
     depth, small, digits, tmp_path, monkeypatch
 ):
