@@ -8,11 +8,13 @@ from netlib.config.idle import idle_reading, object_to
 from netlib.config.options import Options
 from netlib.config.settings import cache_folder, data_folder
 from netlib.config.values import converted
+from netlib.data.sources.labels import WHOLE
 from netlib.data.sources.reading import READING_OPTIONS, Reading
 from netlib.data.sources.recognise import index_of
 from netlib.inference.evaluation import evaluate
 from netlib.inference.trained import open_model
 from netlib.runtime.terminal import Terminal, table
+from netlib.tasks.single_label import SingleLabel
 
 WEAKEST_SHOWN = 20
 
@@ -22,6 +24,8 @@ def run(options: Namespace) -> int:
     given |= {name: converted(name, text) for name in READING_OPTIONS if (text := given[name])}
     object_to(idle_reading(given), Options(given, frozenset(given)), terminal.notice)
     model = open_model(options.run, options.model)
+    if model.spec.task == SingleLabel.name:
+        given["label_separator"] = given["label_separator"] or WHOLE
     observer = Observer(terminal.notice, terminal.progress)
     data_dir, cache = data_folder(options.data_dir), cache_folder(options.cache_dir)
     index = index_of(options.data, data_dir, cache, Reading.from_options(given), observer)

@@ -7,7 +7,7 @@ from netlib.base.errors import UserError
 from netlib.config.options import Options
 from netlib.config.settings import Settings, flag
 from netlib.data.sources.catalogue import CATALOGUE
-from netlib.data.sources.reading import READING_OPTIONS, TABLE_SUFFIXES
+from netlib.data.sources.reading import READING_OPTIONS, ROLES, TABLE_SUFFIXES
 
 Reasons = dict[str, str]  # by option
 
@@ -19,10 +19,11 @@ def idle_reading(given: Mapping[str, Any]) -> Reasons:
     data, reasons = given["data"], {}
     if given.get("class_depth") and (data in CATALOGUE or data.lower().endswith(TABLE_SUFFIXES)):
         reasons["class_depth"] = "--data is not a folder"
-    if data in CATALOGUE or given.get("class_depth"):
-        why = f"{data} has no table" if data in CATALOGUE else "--class-depth reads the folders"
+    if given.get("class_depth") and any(given.get(f"{role}_column") for role in ROLES):
+        reasons["class_depth"] = "the labels come from a table"
+    if data in CATALOGUE:
         tabular = (name for name in READING_OPTIONS if name.endswith(("_column", "_separator")))
-        reasons |= {name: why for name in tabular if given.get(name)}
+        reasons |= {name: f"{data} has no table" for name in tabular if given.get(name)}
     return reasons
 
 

@@ -17,6 +17,7 @@ from netlib.models.registry import architecture, check_size
 from netlib.models.spec import Spec
 
 NO_AUGMENTATION = {entry.name: 0.0 for entry in fields(Augmentation)}
+UNDECIDED_READING: Given = {"label_separator": "auto", "class_depth": 0}
 PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0, "jitter": 0.2}
 
 
@@ -88,7 +89,7 @@ def resolve(
         recipe = recipe | NO_AUGMENTATION
     precision: Given = {"precision": device.precision}
     published: Given = CATALOGUE[given["data"]].split if given["data"] in CATALOGUE else {}
-    settings = precision | published | recipe | chosen
+    settings = precision | UNDECIDED_READING | published | recipe | chosen
 
     check_size(settings["model"], settings["image_size"])
     steps = settings["epochs"] * outline.count // settings["batch_size"]

@@ -73,9 +73,13 @@ class Settings:
     split_column: str = option("", "a table's header of train, val or test")
     group_column: str = option("", "a table's header of groups that must share a split")
     label_separator: str = option(
-        "", "what stands between a cell's labels; none keeps each cell whole", since=2
+        "none",
+        "between an image's labels: a character, auto, none, or rows for a row each",
+        since=2,
     )
-    class_depth: int = option(0, "classes are folders, of this many levels", (0, 9), since=2)
+    class_depth: int = option(
+        1, "classes are folders, of this many levels; 0 finds out", (0, 9), since=2
+    )
     skip_missing: bool = option(
         False, "go on however many files are missing or unreadable", free=True, since=2
     )

@@ -1,5 +1,6 @@
 """Three disjoint, stratified, seeded splits that keep copies and groups together."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence, Set
@@ -16,6 +17,7 @@ SPLIT_NAME = re.compile(
     r"(?:[ _-]?(?:set|data|images))?",
     re.IGNORECASE,
 )
+SPLIT_WORDS = {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
 
 Unit = list[int]  # rows that must share a split
 
@@ -37,15 +39,22 @@ def split_named(name: str) -> str:
 def split_in(name: str) -> str:
     """The split that a table's or a shard's path speaks of, as in data/train-00001.parquet."""
     for part in reversed(name.split("/")):
-        splits = {*map(split_named, re.split(r"[\W\d_]+", part))} - {""}
-        if splits:
-            return splits.pop() if len(splits) == 1 else ""
+        if splits := _splits_among_words(part):
+            return min(splits) if len(splits) == 1 else ""
     return ""
+
+
+@functools.lru_cache(4096)
+def _splits_among_words(text: str) -> frozenset[str]:
+    words = re.split(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", text)
+    return frozenset(split_named(word) or SPLIT_WORDS.get(word.lower(), "") for word in words) - {
+        ""
+    }
 
 
 def split_of_folders(name: str) -> str:
     """The split that the folders above an image are named for, the nearest first."""
-    return next(filter(None, map(split_named, reversed(name.split("/")[:-1]))), "")
+    return split_in(name.rpartition("/")[0])
 
 
 def assign_splits(

@@ -38,6 +38,10 @@ def evaluate(
             f"The data's classes ({first_few(sorted(names))}) are not the model's "
             f"({first_few(classes)})."
         )
+    if index.multi_label and (absent := [name for name in classes if name not in names]):
+        observer.notice(
+            f"No image has {first_few(absent)}, so each that is given it counts as wrong."
+        )
 
     images = cached_images(
         index, shape_of(model.spec), cache_dir, torch.get_num_threads(), observer

@@ -20,7 +20,7 @@ def opening(run: Run, job: Job) -> list[str]:
     counts = ", ".join(f"{len(rows):,} {split}" for split, rows in dataset.rows.items())
     shape, task = dataset.images.shape, run.setup.task
     colour = {1: "grey", 3: "colour"}.get(shape.channels, f"in {shape.channels} bands")
-    colour += f", values from {shape.black:,.0f} to {shape.white:,.0f}" * (shape.white > 0)
+    colour += f", values from {shape.black:,g} to {shape.white:,g}" * (shape.white > 0)
     sizes = task.count(dataset.labels[np.concatenate([*dataset.rows.values()])])
     classes = [f"{name} ({size:,})" for name, size in zip(task.classes, sizes, strict=True)]
     start = run.setup.start.description

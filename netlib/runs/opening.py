@@ -11,7 +11,8 @@ from netlib.base.errors import UserError
 from netlib.base.run_files import CONFIG, IDENTITY, RESULT, SPLIT
 from netlib.config.idle import idle_on_images, idle_options, object_to
 from netlib.config.options import Options
-from netlib.config.settings import Settings
+from netlib.config.recipes import UNDECIDED_READING
+from netlib.config.settings import Given, Settings
 from netlib.config.stored import write_config
 from netlib.data.dataset import Dataset
 from netlib.data.index import Index
@@ -50,7 +51,7 @@ class Run:
 def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iterator[Run]:
     """The run, whose folder stays claimed inside the block. `function` is a model passed as one."""
     given = options.given
-    index, settings = index_and_settings(given, job, options.images)
+    index, settings = index_and_settings(_stored_reading(given, job) | given, job, options.images)
     with contextlib.ExitStack() as held:
         with job.together(slow=True):
             _check(settings, options, index, job)
@@ -113,6 +114,16 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
         except Stopped as stop:
             stop.folder = run.folder
             raise
+
+
+def _stored_reading(given: Given, job: Job) -> Given:
+    """A run that goes on reads its data as it did at first."""
+    earlier = None
+    with job.together(slow=True):
+        if job.is_main and "out" in given:
+            earlier = read_identity(Path(given["out"]).expanduser())
+    earlier = job.from_main(earlier)
+    return {name: earlier.settings[name] for name in UNDECIDED_READING} if earlier else {}
 
 
 def _check(settings: Settings, options: Options, index: Index, job: Job) -> None:

@@ -1,6 +1,7 @@
-"""TIFF and PNG files of which Pillow would drop bands or bits."""
+"""TIFF, PNG and PPM files of which Pillow would drop bands or bits."""
 
 import logging
+import re
 import struct
 from typing import Any, BinaryIO
 
@@ -12,7 +13,11 @@ from netlib.data.formats.raster import Raster
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_START, PNG_BANDS = b"\x89PNG", {2: 3, 4: 2, 6: 4}  # by colour type
 BAND_AXES = "CQS"  # as tifffile names them: channels, an array's own, samples. Others are frames
-GREY, RGB, PREMULTIPLIED, ALPHA = 1, 2, 1, 2
+INVERTED, GREY, RGB = 0, 1, 2  # TIFF's photometric interpretations
+PREMULTIPLIED, ALPHA = 1, 2  # and its extra samples
+DEEP_PPM = re.compile(
+    rb"P6\s+(?:#.*\s+)*(\d+)\s+(\d+)\s+65535\s"
+)  # a lower top is the file's scale
 
 
 def tiff_raster(file: BinaryIO) -> Raster | None:
@@ -36,7 +41,10 @@ def tiff_raster(file: BinaryIO) -> Raster | None:
     else:
         kept.sort(key=lambda at: axes[at] in BAND_AXES)
     height, width, bands, *_ = (*(shape[at] for at in kept), 1)
-    if page.photometric not in (GREY, RGB) or (ordinary and bands == (3 if colour else 1)):
+    inverted = page.photometric == INVERTED and not ordinary
+    if (page.photometric not in (GREY, RGB) and not inverted) or (
+        ordinary and bands == (3 if colour else 1)
+    ):
         return None
     if ordinary and PREMULTIPLIED in page.extrasamples:
         return None
@@ -46,11 +54,14 @@ def tiff_raster(file: BinaryIO) -> Raster | None:
         whole = (page if len(kept) == page.ndim else series).asarray(maxworkers=1)
         last = range(-len(kept), 0)
         whole = np.moveaxis(whole, [at - len(shape) for at in kept], last)
-        return np.asarray(whole[(0,) * (whole.ndim - len(kept))])
+        values = np.asarray(whole[(0,) * (whole.ndim - len(kept))])
+        return (
+            np.where(values == page.nodata, 0, values) if page.nodata and not ordinary else values
+        )
 
     alpha = bands == (4 if colour else 2) and bool({PREMULTIPLIED, ALPHA} & {*page.extrasamples})
     turn = page.tags.valueof("Orientation", 1)
-    return Raster(width, height, bands, read, colour, alpha, orientation=turn)
+    return Raster(width, height, bands, read, colour, alpha, inverted, turn)
 
 
 def png_raster(file: BinaryIO) -> Raster | None:
@@ -70,3 +81,13 @@ def png_raster(file: BinaryIO) -> Raster | None:
         return np.asarray(imagecodecs.png_decode(content))[..., :bands]
 
     return Raster(width, height, bands, read, bands > 2, bands != 3, orientation=turn)
+
+
+def ppm_raster(file: BinaryIO, header: re.Match[bytes]) -> Raster:
+    width, height = map(int, header.groups())
+    return Raster(
+        width,
+        height,
+        3,
+        lambda: np.frombuffer(file.read(), ">u2", 3 * width * height, header.end()),
+    )

@@ -1,5 +1,6 @@
 """DICOM files as a viewer shows them, and whose they are."""
 
+import io
 import warnings
 from functools import partial
 from typing import Any, BinaryIO
@@ -54,14 +55,15 @@ def _window(dataset: Any) -> Scale | None:
     return Scale(centre - width / 2, centre + width / 2 - 1) if width > 1 else None
 
 
-def owner_of(path: str) -> tuple[str, str]:
+def owner_of(picture: Any) -> tuple[str, str]:
     """The patient and the study, or empty text for what the file does not tell."""
     import pydicom
 
     tags = ["PatientID", "StudyInstanceUID"]
     warnings.filterwarnings("ignore", module="pydicom")
     try:
-        dataset = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=tags)
+        file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
+        dataset = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=tags)
         patient, study = (str(dataset.get(tag) or "") for tag in tags)
     except Exception:  # the decoder will say what is wrong with it
         return "", ""

@@ -96,7 +96,7 @@ def _file(picture: str | bytes) -> BinaryIO:
 
 def _from_array(values: np.ndarray, bands: int, scale: Scale) -> Raster:
     raster = Raster.of(values, bands)
-    readings = scale.white > 1 or scale.black or raster.bands > MOST_PICTURE_BANDS
+    readings = scale.white not in (0, 1) or scale.black or raster.bands > MOST_PICTURE_BANDS
     if readings or values.dtype in (np.uint8, bool):
         return raster
     top = 1 if values.dtype.kind == "f" and values.max() <= NORMALISED_REACH else 255
@@ -118,6 +118,8 @@ def _identified(file: BinaryIO) -> Image.Image | Raster:
         raster = deep.tiff_raster(file)
     elif start.startswith(deep.PNG_START):
         raster = deep.png_raster(file)
+    elif header := deep.DEEP_PPM.match(start):
+        raster = deep.ppm_raster(file, header)
     if raster:
         return raster
     file.seek(0)

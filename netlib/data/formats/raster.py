@@ -9,6 +9,7 @@ import numpy as np
 
 BIT_DEPTHS = (0, 2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 32)  # below 8 only for floats
 OVERSHOOT = 0.3  # the share of their range by which a sharp resize can take floats past it
+OVERSHOOTING_SHARE = 0.1  # of an image's values, at the most
 STRAY_SHARE, STRAY_COUNT = 1e-4, 2  # of an image's values: hot pixels, which set no scale
 SIGNED_SHARE = 0.01
 NO_DATA = (-9999, -32768)  # as maps mark it
@@ -61,7 +62,8 @@ class Raster:
         if not self.alpha:
             return self.bands
         last = self.values[..., -1]
-        return self.bands - int(np.isin(last, (0, _opaque(last))).mean() > 0.5)
+        opaque = (last == _opaque(last)).mean()
+        return self.bands - int(opaque > 0 and opaque + (last == 0).mean() > 0.5)
 
     def eight_bit(self, channels: int, scale: Scale) -> tuple[np.ndarray, Scale]:
         """All bands if there are `channels` of them, else what a viewer shows, with any alpha."""
@@ -88,8 +90,12 @@ def own_scale(values: np.ndarray) -> Scale:
     signed = (numbers < 0).mean() > SIGNED_SHARE and numbers.min() < -OVERSHOOT * numbers.max() / 4
     reach = float(np.partition(np.abs(numbers) if signed else numbers, -1 - strays)[-1 - strays])
     floats = values.dtype.kind == "f"
-    whites = (max(1.0, 2.0**bits - 1) for bits in BIT_DEPTHS if floats or bits >= 8)
-    white = next((white for white in whites if reach <= white * (1 + OVERSHOOT * floats)), reach)
+    whites = [max(1.0, 2.0**bits - 1) for bits in BIT_DEPTHS if floats or bits >= 8]
+    if floats and reach > 0:
+        bulk = float(np.quantile(np.abs(numbers), 1 - OVERSHOOTING_SHARE))
+        reach = max(bulk, reach / (1 + OVERSHOOT))
+        whites = [*(4.0**-power for power in range(20, 1, -1)), *whites]
+    white = next((white for white in whites if reach <= white), reach)
     return Scale(-white if signed else 0.0, white)
 
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from netlib.base.errors import UserError, first_few
-from netlib.data.sources.labels import is_indicator, listed
+from netlib.data.formats.opening import SUFFIXES
+from netlib.data.sources.labels import NO, YES, is_indicator, listed
 from netlib.data.sources.reading import Reading, typed
 from netlib.data.sources.sheet import Sheet, spelling
+from netlib.data.split import SPLITS, split_in
 
 # The split that True means in a column of this name, and the one that False means.
 SPLIT_FLAGS = {
@@ -63,41 +65,95 @@ def header_rank(cells: Sequence[str], reading: Reading) -> int:
     return 0 if len(cells) < 2 or not heads("path") else 1 + heads("label")
 
 
-def find_roles(
-    sheet: Sheet, reading: Reading, exists: Callable[[str], bool], classes: Set[str] = frozenset()
-) -> Roles:
-    """`exists` says whether a cell names an image. `classes` are known from elsewhere, if any."""
-    named = {role: _named(sheet, name, role) for role, name in reading.named.items()}
-    taken = {name for names in named.values() for name in names}
-    taken |= {sheet.embedded.column} if sheet.embedded else set()
-
-    def usual(role: str) -> list[str]:
-        found = (sheet.called(name) for name in HEADERS[role])
-        return named.get(role) or [name for name in found if name and name not in taken]
-
+def locate(sheet: Sheet, reading: Reading, exists: Callable[[str], bool]) -> Roles:
+    """All but the labels. `exists` says whether a cell names an image."""
+    step = 1 + len(sheet) // TRIED_ROWS
     if sheet.embedded:
         path = sheet.embedded.column
     else:
-        tried = named.get("path") or [*usual("path"), *sheet.header]
-        step = 1 + len(sheet) // TRIED_ROWS
-        finding = (name for name in tried if name and any(map(exists, sheet[name][::step])))
-        if not (path := next(finding, "") or next(iter(usual("path")), "")):
+        usual = _usual(sheet, reading, "path")
+        tried = usual if reading.path_column else [*usual, *filter(None, sheet.header)]
+        # A row's number may happen to be some file's name, so whole file names come first.
+        tried.sort(key=lambda name: not _holds_file_names(name, sheet[name][::step]))
+        finding = (name for name in tried if any(map(exists, sheet[name][::step])))
+        if not (path := next(finding, "") or next(iter(usual), "")):
             raise NoLabels(
                 f"{sheet.source} has no column that names images in or below its folder; its first "
                 f"row is {first_few(sheet.header) or 'empty'}. Pass --path-column, or the folder "
                 "that holds both the table and the images."
             )
-    split, group = (next(iter(usual(role)), "") for role in ("split", "group"))
-    rest = [name for name in sheet.header if name not in (path, split, group, "")]
-    likely = [name for name in usual("label") if name in rest or "label" in named]
-    if "label" in named:
-        return Roles(path, likely, split, group)
-    free = [name for name in rest if spelling(name) not in BOOKKEEPING and any(sheet[name])]
-    # A class of a one-hot table may well be called Tag or Target.
-    one_hot = len(free) > 1 and all(is_indicator(sheet[name]) for name in free)
-    if likely and not (one_hot and _one_each(sheet, free)):
-        return Roles(path, likely[:1], split, group)
-    return Roles(path, _by_content(sheet, free, classes), split, group)
+    others = [n for n in sheet.header if n not in ("", path, *_usual(sheet, reading, "label"))]
+    splits = _usual(sheet, reading, "split") or [n for n in others if _holds_splits(sheet[n])]
+    return Roles(path, [], "".join(splits[:1]), "".join(_usual(sheet, reading, "group")[:1]))
+
+
+def find_roles(
+    sheet: Sheet, reading: Reading, exists: Callable[[str], bool], classes: Set[str] = frozenset()
+) -> Roles:
+    """`classes` are those known from elsewhere, if any."""
+    roles, likely = locate(sheet, reading, exists), _usual(sheet, reading, "label")
+    if reading.label_column:
+        return roles._replace(labels=likely)
+    rest = [name for name in sheet.header if name and name not in roles and any(sheet[name])]
+    free = [name for name in rest if spelling(name) not in (*BOOKKEEPING, *SPLIT_FLAGS)]
+    likely = [name for name in likely if name != roles.path]
+    if sheet.called("x") and sheet.called("y"):  # a place in the image
+        likely, free = (
+            [n for n in names if spelling(n) not in [*"xywh"]] for names in (likely, free)
+        )
+    # A class of a table of 0 and 1 may well be called Tag or Target.
+    indicators = [name for name in free if is_indicator(sheet[name])]
+    if (
+        likely
+        and likely[0] in indicators
+        and not spelling(likely[0]).startswith(("label", "class"))
+    ):
+        if len(indicators) > 1 and _one_each(sheet, indicators):
+            return roles._replace(labels=indicators)
+        if len(indicators) > 2:
+            raise _undecided(sheet, [likely[:1], indicators])
+    return roles._replace(labels=likely[:1] or _by_content(sheet, free, classes))
+
+
+def splits_in(sheet: Sheet, column: str) -> list[str]:
+    """Each row's. Columns such as is_valid and is_test speak together."""
+    flags = [name for name in sheet.header if spelling(name) in SPLIT_FLAGS]
+    by_column = [_splits(sheet, name) for name in (flags if column in flags else [column])]
+    order = ("", *SPLITS)
+    return [max(row, key=order.index) for row in zip(*by_column, strict=True)]
+
+
+def _splits(sheet: Sheet, column: str) -> list[str]:
+    meanings = dict.fromkeys(("", "unassigned"), "")
+    if flag := SPLIT_FLAGS.get(spelling(column)) or SPLIT_FLAGS.get(f"is{spelling(column)}"):
+        meanings |= dict.fromkeys(YES, flag[0]) | dict.fromkeys(NO, flag[1])
+    cells = sheet[column]
+    splits = {cell: meanings.get(cell.lower(), split_in(cell) or None) for cell in set(cells)}
+    for row, cell in enumerate(cells):
+        if splits[cell] is None:
+            raise UserError(
+                f"{sheet.source}, {sheet.place(row)}: the split {cell!r} is not train, val or test."
+            )
+    return [splits[cell] or "" for cell in cells]
+
+
+def _usual(sheet: Sheet, reading: Reading, role: str) -> list[str]:
+    """The columns that the user named for a role, else those with one of its usual headers."""
+    named = {role: _named(sheet, name, role) for role, name in reading.named.items()}
+    taken = {name for names in named.values() for name in names}
+    found = (sheet.called(name) for name in HEADERS[role])
+    return named.get(role) or [name for name in found if name and name not in taken]
+
+
+def _holds_file_names(header: str, cells: Sequence[str]) -> bool:
+    other = any(word in header.lower() for word in ("mask", "seg", "thumb", "depth", "url"))
+    return not other and any(cell.lower().endswith(tuple(SUFFIXES)) for cell in cells)
+
+
+def _holds_splits(cells: Sequence[str]) -> bool:
+    values = set(cells) - {"", "UNASSIGNED"}
+    splits = {*map(split_in, values)} if len(values) <= FEW_CLASSES else set()
+    return len(splits) > 1 and "" not in splits
 
 
 def _named(sheet: Sheet, text: str, role: str) -> list[str]:
@@ -112,7 +168,7 @@ def _named(sheet: Sheet, text: str, role: str) -> list[str]:
 
 def _one_each(sheet: Sheet, names: Sequence[str]) -> bool:
     rows = zip(*(sheet[name] for name in names), strict=True)
-    return len(names) > 2 and all(row.count("1") == 1 for row in rows)
+    return all(sum(cell.lower() in YES for cell in row) == 1 for row in rows)
 
 
 def _by_content(sheet: Sheet, names: list[str], classes: Set[str]) -> list[str]:
@@ -122,6 +178,8 @@ def _by_content(sheet: Sheet, names: list[str], classes: Set[str]) -> list[str]:
     indicators = [name for name in names if is_indicator(sheet[name])]
     offers = [[name] for name in names if name not in indicators and _repeats(sheet[name])]
     offers += [indicators] if indicators else []
+    if len(indicators) == len(offers) == 1:  # a lone flag may be a mere remark
+        offers += [[name] for name in names if name not in indicators]
     if len(offers) == 1:
         return offers[0]
     if not offers:
@@ -129,12 +187,16 @@ def _by_content(sheet: Sheet, names: list[str], classes: Set[str]) -> list[str]:
             f"{sheet.source} has no column of labels among {first_few(sheet.header, 20)}. "
             "If it has, name it with --label-column."
         )
+    raise _undecided(sheet, offers)
+
+
+def _undecided(sheet: Sheet, offers: list[list[str]]) -> Undecided:
     candidates = [",".join(offer) for offer in offers]
     commands = [
         f"{typed('label-column', text)} ({_content(sheet, offer)})"
         for text, offer in zip(candidates, offers, strict=True)
     ]
-    raise Undecided(
+    return Undecided(
         f"{sheet.source} has several columns that could be the labels. Add one of: "
         f"{first_few(commands, OFFERED)}.",
         candidates,

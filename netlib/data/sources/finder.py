@@ -13,7 +13,7 @@ from netlib.base.errors import UserError, first_few
 from netlib.data.formats.opening import SUFFIXES
 from netlib.data.sources.sheet import Sheet
 from netlib.data.sources.walk import file_names
-from netlib.data.split import split_of_folders
+from netlib.data.split import split_in, split_of_folders
 
 FOREIGN = re.compile(r"/|[a-z]:/")  # a path from another machine
 ADDRESS = re.compile(r"(?:\w+://[^/]*)?/data/local-files/\?d=(.+)|\w+:/(/[^?]+).*")
@@ -34,6 +34,7 @@ class Finder:
     def find(self, sheet: Sheet, column: str, splits: Sequence[str]) -> list[str]:
         """A name for each row, or empty text. `splits` are the rows', where they have any."""
         cells, folder = sheet[column], os.path.relpath(sheet.source.parent, self.root)
+        training = split_in(sheet.source.name) == "train" and set(splits) == {"train"}
         names = [self._exact(cell, folder) for cell in cells]
         for search in (self._matches, self._misspelt, self._by_last_part):
             if search == self._by_last_part and any(names):
@@ -46,6 +47,8 @@ class Finder:
                     and not names[row]
                     and (found := [n for n in search(cell) if n not in claimed])
                 ):
+                    # Not even when nothing else is found: train/ may be missing as a whole.
+                    found = [n for n in found if not (training and split_of_folders(n) == "test")]
                     by_split[splits[row]][row] = found
             for split, candidates in by_split.items():
                 for row, found in _at_home(candidates, split, folder, sheet.source.stem).items():
@@ -111,7 +114,7 @@ class Finder:
 def _at_home(
     candidates: dict[int, list[str]], split: str, folder: str, table: str
 ) -> dict[int, list[str]]:
-    """Folders reuse each other's names. If most rows are found in one place, no other counts.
+    """Folders reuse each other's names. Once a table's own folder is known, no other counts.
 
     A file that is missing from train/ is then missing, whatever test/ holds.
     """
@@ -125,7 +128,8 @@ def _at_home(
     for applies, is_home in homes:
         if applies:
             kept = {row: list(filter(is_home, found)) for row, found in candidates.items()}
-            if 2 * sum(map(bool, kept.values())) > len(kept):
+            decides = any(kept[row] and kept[row] != found for row, found in candidates.items())
+            if decides or 2 * sum(map(bool, kept.values())) > len(kept):
                 candidates = kept
     return candidates
 

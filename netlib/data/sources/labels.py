@@ -12,10 +12,11 @@ from netlib.data.sources.reading import typed
 
 Classes = tuple[str, ...] | None  # of one row; None if it is unlabelled
 
-YES, NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
+YES, NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
 SEPARATORS = "|;, "
-WHOLE = "none"  # as --label-separator
+AUTO, WHOLE, ROWS = "auto", "none", "rows"  # as --label-separator
 QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
+FRACTION = re.compile(r"\s*0?\.\d+(e-\d+)?")
 UNLABELLED = "Unlabeled"  # Roboflow's column for images that nobody has looked at
 
 
@@ -60,18 +61,41 @@ def listed(cell: str) -> list[str] | None:
 
 
 def _parsed(cells: set[str], separator: str) -> Mapping[str, Classes]:
-    if separator == WHOLE:
-        return {cell: _tidy([cell]) for cell in cells}
     lists = {cell: items for cell in cells if (items := listed(cell)) is not None}
-    if len(lists) == len(cells) and _are_indicators([*lists.values()]):
+    if separator in (WHOLE, ROWS):
+        declared = {cell: items for cell, items in lists.items() if cell == json.dumps(items[:1])}
+        return {cell: _tidy(declared.get(cell) or [cell]) for cell in cells}
+    if len(lists) < len(cells):  # among plain names, [not sure] is one too
+        lists = {cell: items for cell, items in lists.items() if QUOTED.search(cell) or not items}
+    elif _are_indicators([*lists.values()]):
         return {
             cell: tuple(str(at) for at, item in enumerate(items) if item.strip().lower() in YES)
             for cell, items in lists.items()
         }
-    if not lists and not separator:
-        separator = _separator(cells)
+    elif not any(QUOTED.search(cell) for cell in cells) and separator in ("", AUTO):
+        _refuse_ranges(lists)
+    if soft := [
+        c for c, items in lists.items() if items[1:] and all(map(FRACTION.fullmatch, items))
+    ]:
+        raise UserError(f"The label {soft[0]} holds chances. netlib takes classes, or 0 and 1.")
+    if separator in ("", AUTO):
+        separator = "" if lists else _separator(cells)
     plain = {cell: cell.split(separator) if separator else [cell] for cell in cells}
     return {cell: _tidy(items) for cell, items in (plain | lists).items()}
+
+
+def _refuse_ranges(lists: Mapping[str, list[str]]) -> None:
+    names = {item.strip() for items in lists.values() for item in items}
+    if {*map(len, lists.values())} == {2} and len(lists) < len(names):
+        raise _one_or_several(min(lists), len(lists), ",", len(names))
+
+
+def _one_or_several(example: str, cells: int, separator: str, parts: int) -> UserError:
+    return UserError(
+        f"The label {example!r} could be one class or several. Add "
+        f"{typed('label-separator', WHOLE)} for {cells} classes, one to an image, or "
+        f"{typed('label-separator', separator)} for {parts}, any number to an image."
+    )
 
 
 def _are_indicators(lists: list[list[str]]) -> bool:
@@ -86,18 +110,16 @@ def _separator(cells: set[str]) -> str:
         parts = {cell: {part.strip() for part in cell.split(separator)} - {""} for cell in cells}
         uses = Counter(part for members in parts.values() for part in members)
         joined = {part for members in parts.values() if len(members) > 1 for part in members}
+        compounds = sorted(cell for cell in cells if len(parts[cell]) > 1)
+        alone = joined & cells
+        if alone and separator in "|;":
+            return separator
         if not joined or 2 * sum(uses[part] > 1 for part in joined) < len(joined):
             continue
-        alone = not joined.isdisjoint(cells)
-        if alone and (separator != " " or len(cells) > len(uses)):
+        if (alone == joined and compounds[1:]) or (alone and len(cells) >= 2 * len(uses)):
             return separator
         if alone or separator != " ":
-            example = min(cell for cell in cells if len(parts[cell]) > 1)
-            raise UserError(
-                f"The label {example!r} could be one class or several. Add "
-                f"{typed('label-separator', WHOLE)} for {len(cells)} classes, one to an image, or "
-                f"{typed('label-separator', separator)} for {len(uses)}, any number to an image."
-            )
+            raise _one_or_several(compounds[0], len(cells), separator, len(uses))
     return ""
 
 

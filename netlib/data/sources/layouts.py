@@ -10,9 +10,10 @@ from pathlib import Path
 from netlib.base.errors import UserError, counted, first_few
 from netlib.data.index import Entry
 from netlib.data.sources.reading import typed
-from netlib.data.split import split_named
+from netlib.data.split import split_in, split_named
 
 FLAT_NAME = re.compile(r"(.+)\.\d+\.[^.]+")
+SPLIT_WORD = re.compile(r"train(ing)?|test(ing)?|val(id(ation)?)?", re.IGNORECASE)
 ACCEPTED = (
     "Accepted layouts: <class>/<image>; train|val|test/<class>/<image>; "
     "<class>.<n>.jpg; a table of paths and labels; Parquet files; WebDataset shards."
@@ -80,21 +81,21 @@ class _Reader:
 
     def read(self, names: list[str]) -> None:
         root, folders = self.layout.root, _by_top_folder(names)
-        splits = {folder: split for folder in folders if (split := split_named(folder))}
+        splits = _split_folders(folders)
         if "train" not in splits.values():
             if any("/" in name for folder in splits for name in folders[folder]):
                 raise UserError(
                     f"{root} has {first_few([*splits])} but no train folder. {ACCEPTED}"
                 )
             return self._add("", names, "")
-        if others := [folder for folder in folders if folder and folder not in splits]:
-            if len(splits) == 1 and _labels(folders[next(iter(splits))]) is None:
-                return self._add("", names, "")  # a class that is called "train"
-            if any(_labels(folders[folder]) for folder in others):
-                raise UserError(f"{root} mixes split folders with {first_few(others)}. {ACCEPTED}")
+        alone = len(splits) == 1 and _labels(folders[next(iter(splits))]) is None
+        if alone and folders.keys() - splits.keys() - {""}:
+            return self._add("", names, "")  # a class that is called "train"
         for folder in sorted(folders, key=lambda folder: splits.get(folder) != "train"):
             split = splits.get(folder, "")
-            if split == "train" or (split and self._has_classes(folders[folder])):
+            if split == "train" or (folder and self._has_classes(folders[folder])):
+                if not split:
+                    raise UserError(f"{root} mixes split folders with {folder}. {ACCEPTED}")
                 self._add(f"{folder}/", folders[folder], split)
             else:
                 self.layout.unlabelled[folder] = folders[folder]
@@ -131,17 +132,14 @@ class _Reader:
         for top, *rest in filter(None, paths):
             below[top].add(tuple(rest))
         for top, inner in sorted(below.items()):
-            if len({parts[1] for parts in inner if parts[1:] and split_named(parts[0])}) > 1:
-                if len({stem_of(parts[1]) for parts in inner if parts[1:]}) > 1:
-                    raise several_datasets(
-                        [root / top, *(root / t for t in sorted(below) if t != top)]
-                    )
+            if _are_classes({parts[1] for parts in inner if parts[1:] and split_named(parts[0])}):
+                raise several_datasets([root / top, *(root / t for t in sorted(below) if t != top)])
         subfolders = {
             top: {parts[0] for parts in inner if parts and not split_named(parts[0])}
             for top, inner in below.items()
         }
         both = sorted({"/".join(parts[:2]) for parts in paths if parts})
-        if any(len({*map(stem_of, names)} - {""}) > 1 for names in subfolders.values()):
+        if any(map(_are_classes, subfolders.values())):
             raise UserError(
                 f"{root} has folders within folders, and either could be the classes. Add "
                 f"--class-depth 1 for {len(below)} classes ({first_few(sorted(below))}), or "
@@ -160,6 +158,23 @@ def several_datasets(paths: list[Path]) -> UserError:
     return UserError(
         f"This folder holds more than one dataset. Pass one: {first_few(commands, 6)}."
     )
+
+
+def _split_folders(folders: dict[str, list[str]]) -> dict[str, str]:
+    """Also seg_train and seg_test, or train2017 and val2017, but not a "bullet train"."""
+    exact = {folder: split for folder in folders if (split := split_named(folder))}
+    worded = {folder: split for folder in folders if (split := split_in(folder))}
+    trained = [folder for folder, split in worded.items() if split == "train"]
+    if len(set(worded.values())) < 2 or not trained:
+        return exact
+    alike = len({stem_of(SPLIT_WORD.sub("", folder)) for folder in worded}) == 1
+    return worded if alike or len({*(_labels(folders[trained[0]]) or ())}) > 1 else exact
+
+
+def _are_classes(subfolders: set[str]) -> bool:
+    """Words may well be, and so may 0, 1, 2 and WordNet's ids. Dates and serial numbers are not."""
+    numbers = [name for name in subfolders if re.fullmatch(r"0*\d{1,2}|n\d{8}", name)]
+    return len({*map(stem_of, subfolders)} - {""}) > 1 or len(numbers) > 1
 
 
 def _by_top_folder(names: list[str]) -> dict[str, list[str]]:

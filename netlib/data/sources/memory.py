@@ -1,9 +1,9 @@
 """Images that are in memory already: arrays, .npz files, data frames and indexable datasets."""
 
 import os
-import re
 import threading
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,6 @@ from netlib.data.sources.reading import IN_MEMORY, Reading
 from netlib.data.sources.sheet import Embedded, Sheet, class_names
 from netlib.data.split import split_in, split_named
 
-IMAGE_KEYS, LABEL_KEYS = (
-    {"x", "image", "images", "imgs", "data"},
-    {"y", "label", "labels", "targets"},
-)
 ACCEPTED = (
     "data takes a name, a path, (images, labels), a data frame, a dataset of (image, label) "
     "pairs, or a dict of train, val and test with one of the last three each."
@@ -34,55 +30,72 @@ def npz_sheets(path: Path) -> list[Sheet]:
     """As MedMNIST saves them (train_images, train_labels), or Keras (x_train, y_train)."""
     try:
         with np.load(path, allow_pickle=False) as file:
-            pairs = _array_pairs(file.files, path)
-            arrays = {split: (file[x], file[y]) for split, (x, y) in pairs.items()}
-    except (UserError, MemoryError):
+            arrays = dict(file)
+    except MemoryError:
         raise
     except Exception as error:  # zip's, zlib's and NumPy's own
         cause = "it holds pickles, which are never loaded" if "pickle" in str(error) else error
         raise UserError(f"{path} is damaged or not an .npz of plain arrays: {cause}") from None
-    version = str(path), stamp(path)
-    return [_pair_sheet(path / split, *pair, version) for split, pair in arrays.items()]
+    return _named_array_sheets(path, arrays, (str(path), stamp(path)))
 
 
 def object_sheets(source: Any, reading: Reading, observer: Observer) -> list[Sheet]:
     parts: Mapping[str, Any] = {"all": source}
     if isinstance(source, Mapping):
-        keys = [*map(str, source)]
-        if keys and all(map(split_named, keys)):
-            parts = source
-        else:
-            pairs = _array_pairs(keys, "The dict")
-            parts = {split: (source[x], source[y]) for split, (x, y) in pairs.items()}
+        if not source or not all(split_named(str(key)) for key in source):
+            arrays = {str(key): _plain(value) for key, value in source.items()}
+            return _named_array_sheets(Path(IN_MEMORY), arrays, None)
+        parts = source
+    elif _is_pair(source) and all(_is_pair(p) and getattr(p[0], "ndim", 0) > 2 for p in source):
+        parts = dict(zip(("train", "test"), source, strict=True))  # as Keras loads them
     return [
-        _sheet(Path(f"{IN_MEMORY} {split}"), part, reading, observer)
-        for split, part in parts.items()
+        _sheet(Path(f"{IN_MEMORY} {key}"), part, reading, observer) for key, part in parts.items()
     ]
 
 
-def _array_pairs(keys: Sequence[str], source: object) -> dict[str, tuple[str, str]]:
-    images, labels = (
-        {split_in(key) or "all": key for key in keys if kinds & {*re.split(r"[\W_]", key.lower())}}
-        for kinds in (IMAGE_KEYS, LABEL_KEYS)
-    )
-    if not (splits := [split for split in images if split in labels]):
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
+def _named_array_sheets(source: Path, arrays: Mapping[str, Any], version: object) -> list[Sheet]:
+    """A sheet for each split, with a column for each array that is as long as its images."""
+    by_split: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, values in arrays.items():
+        header = "_".join(word for word in key.split("_") if not split_in(word))
+        by_split[split_in(key) or "all"][header] = values
+    sheets = []
+    for split, named in by_split.items():
+        if stacks := [key for key, values in named.items() if getattr(values, "ndim", 0) > 2]:
+            images = named.pop(next((k for k in stacks if "mask" not in k), stacks[0]))
+            columns = {
+                k: v for k, v in named.items() if _length(v) == len(images) and k not in stacks
+            }
+            sheets.append(_array_sheet(source / split, images, columns, version))
+    if not sheets:
         raise UserError(
-            f"{source} holds {first_few(keys, 6) or 'nothing'}. It needs images and labels, or "
+            f"{source} holds {first_few([*arrays], 6) or 'nothing'}. It needs images and labels, or "
             "train_images and train_labels, with the same for val and test if there are any."
         )
-    return {split: (images[split], labels[split]) for split in splits}
+    return sheets
 
 
 def _sheet(source: Path, part: Any, reading: Reading, observer: Observer) -> Sheet:
-    if isinstance(part, tuple | list) and len(part) == 2:
+    if _is_pair(part):
         images, labels = map(_plain, part)
-        if isinstance(images, np.ndarray) and images.dtype.kind in "buif":
-            content = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(images).data.cast("B"))
-            return _pair_sheet(source, images, labels, (content, images.shape, str(images.dtype)))
-        _check_lengths(source, images, labels)
-        return _dataset_sheet(
-            source, "lists", [*zip(images, labels, strict=True)], reading, observer
+        if _length(images) != _length(labels) or not _length(images):
+            raise UserError(
+                f"{source} has {_length(images):,} images and {_length(labels):,} labels."
+            )
+        columns = (
+            {n: labels[n] for n in labels.columns}
+            if hasattr(labels, "columns")
+            else {"label": labels}
         )
+        if isinstance(images, np.ndarray) and images.dtype.kind in "buif":
+            return _array_sheet(source, images, columns, None)
+        names, rows = ["image", *columns], zip(images, *columns.values(), strict=True)
+        records = [dict(zip(names, row, strict=True)) for row in rows]
+        return _dataset_sheet(source, "lists", records, reading, observer)
     if hasattr(part, "columns") and not hasattr(part, "features"):
         names = [*part.columns]
         rows = zip(*(list(part[name]) for name in names), strict=True)
@@ -97,20 +110,17 @@ def _sheet(source: Path, part: Any, reading: Reading, observer: Observer) -> She
     return _dataset_sheet(source, "a dataset", part, reading, observer)
 
 
-def _check_lengths(source: Path, images: Any, labels: Any) -> None:
-    counts = [
-        len(p) if isinstance(p, Sized) and getattr(p, "ndim", None) != 0 else 0
-        for p in (images, labels)
-    ]
-    if counts[0] != counts[1] or not counts[0]:
-        raise UserError(f"{source} has {counts[0]:,} images and {counts[1]:,} labels.")
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, Sized) and getattr(value, "ndim", None) != 0 else 0
 
 
-def _pair_sheet(source: Path, images: np.ndarray, labels: Any, version: object) -> Sheet:
-    _check_lengths(source, images, labels)
+def _array_sheet(
+    source: Path, images: np.ndarray, columns: Mapping[Any, Any], version: object
+) -> Sheet:
+    """Without a `version`, the images' content is one."""
     cube = images.ndim == 4 and len(set(images.shape[1:])) == 1 and images.shape[1] > 4
     try:
-        if cube or images.ndim < 3:
+        if cube or images.ndim < 3 or not len(images):
             raise Unreadable
         Raster.of(images[0])
     except Unreadable:
@@ -118,10 +128,11 @@ def _pair_sheet(source: Path, images: np.ndarray, labels: Any, version: object) 
             f"{source} has images of shape {images.shape} and type {images.dtype}. They must be "
             "numbers, N x H x W with any channels first or last, and no volumes."
         ) from None
-    labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
+    content = version or xxhash.xxh3_128_hexdigest(np.ascontiguousarray(images).data.cast("B"))
+    version = content, images.shape, str(images.dtype)
     names = [f"{source.name}#{row}" for row in range(len(images))]
     embedded = Embedded("image", _by_row(lambda row: Raster.of(images[row])), version)
-    return Sheet.of(source, "arrays", {"image": names, "label": labels}, embedded)
+    return Sheet.of(source, "arrays", {**columns, "image": names}, embedded)
 
 
 def _dataset_sheet(
@@ -217,5 +228,8 @@ def _class_name(dataset: Any, key: str, value: Any) -> Any:
     names = getattr(getattr(feature, "feature", feature), "names", None)
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if key == "label" and names is None and isinstance(value, int):
-        names = getattr(getattr(dataset, "dataset", dataset), "classes", None)
+        while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # torch's Subset
+            dataset = dataset.dataset
+        renumbered = getattr(dataset, "target_transform", None)
+        names = None if renumbered else getattr(dataset, "classes", None)
     return class_names(value, list(names)) if names is not None else value

@@ -19,6 +19,7 @@ from netlib.data.sources.patients import grouped_by_patient
 from netlib.data.sources.reading import HUB_PREFIX, TABLE_SUFFIXES, Reading
 from netlib.data.sources.shards import is_shard
 from netlib.data.sources.table import index_sheets, read_sheet
+from netlib.data.split import split_in
 
 MOST_NESTED_ARCHIVES = 3
 
@@ -66,6 +67,10 @@ def _index_path(path: Path, cache_dir: Path, reading: Reading, observer: Observe
             raise UserError(
                 f"{path} has its images in archives. Unpack {packed[0].name} beside the table."
             )
+        if len(packed) > 1 and all(
+            name.suffix in (".gz", ".tgz") and split_in(name.name) for name in packed
+        ):
+            raise UserError(f"{path} holds compressed parts. Unpack them, or gunzip WebDataset's.")
         if len(packed) > 1:
             raise several_datasets(packed)
         path = packed[0]

@@ -3,7 +3,7 @@
 import json
 import os
 import tarfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -82,13 +82,17 @@ def _paired(names: Sequence[str], key: Callable[[str], str]) -> Samples:
         if name.endswith(SIDECARS):
             notes[key(name)].append(name)
     images = (name for name in names if os.path.splitext(name)[1].lower() in SUFFIXES)
-    return {name: notes.get(key(name), []) for name in images}
+    samples = {name: notes.get(key(name), []) for name in images}
+    # A labelled file of another format counts too, so that it is reported as unreadable.
+    lone = notes.keys() - {*map(key, samples)}
+    others = (name for name in names if key(name) in lone and not name.endswith(SIDECARS))
+    return samples | {name: notes[key(name)] for name in others}
 
 
 def _records(
     source: Path, samples: Samples, read: Callable[[str], bytes], prefix: str
 ) -> list[dict[str, Any]]:
-    records = []
+    records, shared = [], Counter(name for notes in samples.values() for name in notes)
     for image, notes in samples.items():
         record: dict[str, Any] = {}
         for name in notes:
@@ -99,5 +103,7 @@ def _records(
             except (ValueError, RecursionError):
                 raise UserError(f"{name} in {source} is damaged.") from None
             record |= value if isinstance(value, dict) else {kind: value}
+        if notes and shared[notes[0]] > 1:  # views of one sample
+            record.setdefault("group", prefix + notes[0])
         records.append(record | {IMAGE: prefix + image})
     return records

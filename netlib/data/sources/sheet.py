@@ -91,9 +91,12 @@ def as_text(value: Any) -> str:
 
 
 def class_names(value: Any, names: Sequence[Any]) -> Any:
-    """In place of a class's number, or a list of them. Below 0 is unlabelled."""
-    if isinstance(value, list):
-        return [class_names(item, names) for item in value]
-    if not isinstance(value, int) or value >= len(names):
+    """In place of a class's number, or a list of them. Below 0 is unlabelled.
+
+    Always as a list, so that no comma or space in a name is taken for a separator.
+    """
+    if isinstance(value, int):
+        return class_names([value], names) if value >= 0 else None
+    if not isinstance(value, list):
         return value
-    return names[value] if value >= 0 else None
+    return [names[n] if isinstance(n, int) and 0 <= n < len(names) else n for n in value]

@@ -1,6 +1,7 @@
 """From sheets to an index: one table, a table for each split, or the parts of a packed dataset."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from pathlib import Path
 
@@ -8,21 +9,22 @@ from netlib.base.errors import UserError, counted, first_few
 from netlib.base.observer import Observer
 from netlib.data.index import LABEL_SEPARATOR, Entry, Index
 from netlib.data.pictures import Files, Packed
-from netlib.data.sources.columns import SPLIT_FLAGS, NoLabels, Roles, find_roles
+from netlib.data.sources.columns import NoLabels, Roles, find_roles, splits_in
 from netlib.data.sources.finder import Finder
-from netlib.data.sources.labels import NO, YES, Classes, classes_by_row
+from netlib.data.sources.labels import ROWS, WHOLE, Classes, classes_by_row, is_indicator
 from netlib.data.sources.parquet import parquet_sheet
 from netlib.data.sources.reading import DELIMITED, RECORDS, WORKBOOKS, Reading
 from netlib.data.sources.shards import shard_sheet
-from netlib.data.sources.sheet import Sheet, spelling
+from netlib.data.sources.sheet import Sheet
 from netlib.data.sources.text_tables import delimited_sheet, json_sheet, mismatch, workbook_sheet
-from netlib.data.split import split_in, split_named, split_of_folders
+from netlib.data.split import split_in, split_of_folders
 
 READERS = {
     **dict.fromkeys(DELIMITED, delimited_sheet),
     **dict.fromkeys(WORKBOOKS, workbook_sheet),
     **dict.fromkeys(RECORDS, json_sheet),
 }
+MOST_DISPUTED_SHARE = 0.05  # of the images: up to here, rows that disagree are slips
 
 
 def read_sheet(path: Path, finder: Finder, reading: Reading) -> Sheet:
@@ -55,6 +57,8 @@ def index_sheets(
     root = finder.root
     main = max(sheets, key=lambda sheet: (split_of_sheet(sheet, root) == "train", len(sheet)))
     roles = roles_of(main, finder, reading, classes)
+    if len(roles.labels) > 1 and not reading.label_column:
+        roles = _with_all_classes(roles, main, sheets)
     if unused := [n for n in main.header if n and n not in (roles.path, *roles.labels, *roles[2:])]:
         observer.notice(
             f"{main.source.name}: {roles}. Ignored {first_few(unused)}; "
@@ -78,7 +82,7 @@ def index_sheets(
     labels = iter(labelled)
     for sheet, own in parts:
         named_split = split_of_sheet(sheet, root)
-        splits, paths = _splits(sheet, own.split), sheet[own.path]
+        splits, paths = splits_in(sheet, own.split), sheet[own.path]
         hints = [split or named_split for split in splits]
         names = paths if sheet.embedded else finder.find(sheet, own.path, hints)
         unlabelled = []
@@ -100,6 +104,8 @@ def index_sheets(
         sought = f" Not found: {first_few([row.name for row in missing])}." if missing else ""
         raise NoLabels(f"{main.source} names no labelled image in or below its folder.{sought}")
 
+    if joined := _joined_by_image(entries, main.source, reading.label_separator):
+        entries, multi_label = joined, True
     named = first_few([os.path.relpath(sheet.source, root) for sheet, _ in parts])
     headers = "column" + "s" * (len(roles.labels) > 1)
     layout = f"{main.kind} ({named}), with labels from the {headers} {first_few(roles.labels, 6)}"
@@ -112,13 +118,38 @@ def index_sheets(
 
 def _alike(sheet: Sheet, roles: Roles, observer: Observer) -> tuple[Sheet, Roles] | None:
     path, split, group, *labels = map(sheet.called, (roles.path, *roles[2:], *roles.labels))
-    if path and all(labels):
-        return sheet, Roles(path, labels, split, group)
     if path and any(labels):
-        absent = roles.labels[labels.index("")]
-        raise UserError(f"{sheet.source} lacks the column {absent!r}, which the other tables have.")
+        return sheet, Roles(path, labels, split, group)
     lacking = roles.labels[0] if path else roles.path
     observer.notice(f"Left out {sheet.source.name} as unlabelled: it has no column {lacking!r}.")
+    return None
+
+
+def _with_all_classes(roles: Roles, main: Sheet, sheets: Sequence[Sheet]) -> Roles:
+    """A table of 0 and 1 lacks the column of a class that its split does not hold."""
+    others = (
+        name
+        for sheet in sheets
+        for name in sheet.header
+        if name and not main.called(name) and is_indicator(sheet[name])
+    )
+    return roles._replace(labels=[*roles.labels, *dict.fromkeys(others)])
+
+
+def _joined_by_image(entries: list[Entry], source: Path, separator: str) -> list[Entry] | None:
+    """For a table with a row for each image and label. None for any other."""
+    labels: dict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        labels[entry.name].update(filter(None, entry.label.split(LABEL_SEPARATOR)))
+    if separator == ROWS:
+        firsts = {entry.name: entry for entry in reversed(entries)}.values()
+        return [e._replace(label=LABEL_SEPARATOR.join(sorted(labels[e.name]))) for e in firsts]
+    disputed = len({entry[:2] for entry in entries}) - len(labels)
+    if separator != WHOLE and disputed > max(1, MOST_DISPUTED_SHARE * len(labels)):
+        raise UserError(
+            f"{source} gives some images several rows with different labels. Add --label-separator "
+            f"{ROWS} if all of them hold, or --label-separator {WHOLE} to leave those images out."
+        )
     return None
 
 
@@ -137,24 +168,10 @@ def _refuse_separator(labelled: Sequence[Classes]) -> None:
             )
 
 
-def _splits(sheet: Sheet, column: str) -> list[str]:
-    meanings = {"": ""}
-    if flag := SPLIT_FLAGS.get(spelling(column)) or SPLIT_FLAGS.get(f"is{spelling(column)}"):
-        meanings = dict.fromkeys(YES, flag[0]) | dict.fromkeys(NO, flag[1])
-    cells = sheet[column]
-    splits = {cell: meanings.get(cell.lower()) or split_named(cell) for cell in set(cells)}
-    for row, cell in enumerate(cells):
-        if cell and not splits[cell]:
-            raise UserError(
-                f"{sheet.source}, {sheet.place(row)}: the split {cell!r} is not train, val or test."
-            )
-    return [splits[cell] for cell in cells]
-
-
 def _split_by_folders(entries: list[Entry]) -> list[Entry]:
     """A table without a split column may still list images from split folders."""
     splits = [split_of_folders(entry.name) for entry in entries]
-    if "train" not in splits or not {"val", "test"} & set(splits):
+    if "train" not in splits or len(set(splits) - {""}) < 2 or 2 * splits.count("") > len(splits):
         return entries
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 

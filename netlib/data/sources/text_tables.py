@@ -90,8 +90,8 @@ def json_sheet(path: Path, reading: Reading, exists: Exists) -> Sheet:
     """A list of records, or one on each line."""
     text, line = _text(path), 0
     try:
-        if path.suffix.lower() == ".json":
-            records = json.loads(text)
+        if path.suffix.lower() == ".json" and not re.match(r"\s*{.*}\s*\n\s*{", text):
+            records = _as_records(json.loads(text))
         else:
             records = []
             for line, content in enumerate(text.split("\n")):  # noqa: B007
@@ -108,6 +108,20 @@ def json_sheet(path: Path, reading: Reading, exists: Exists) -> Sheet:
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{path} is damaged, or is not an export of Label Studio.") from None
     return Sheet.of_records(path, "Label Studio's export", rows)
+
+
+def _as_records(content: Any) -> Any:
+    """From pandas's columns of rows, or from a label for each file's name."""
+    if not isinstance(content, dict) or not content:
+        return content
+    if all(map(IMAGE_NAME.fullmatch, content)):
+        return [
+            {"path": k} | (v if isinstance(v, dict) else {"label": v}) for k, v in content.items()
+        ]
+    if not all(isinstance(column, dict) for column in content.values()):
+        return content
+    rows = next(iter(content.values()))
+    return [{name: column.get(row) for name, column in content.items()} for row in rows]
 
 
 def _label_studio_rows(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -135,7 +149,12 @@ def _text(path: Path) -> str:
 def _split(text: str, delimiter: str) -> Rows:
     lines = io.StringIO(text, newline="")
     if delimiter == " ":
-        return enumerate(map(_words, lines), 1)
+        rows = [*map(_words, lines)]
+        if len({len(cells) for cells in rows if cells}) > 1:  # any number of classes after a path
+            rows = [
+                [r[0], json.dumps(r[1:])] if r and IMAGE_NAME.fullmatch(r[0]) else r for r in rows
+            ]
+        return enumerate(rows, 1)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     return ((reader.line_num, [*map(plain, cells)]) for cells in reader)
 

@@ -85,7 +85,7 @@ def test_a_folder_with_one_table_uses_it(table):
         (CLEAN.replace("NA", "N,A"), "line 3: the cells do not match"),
         (CLEAN.replace("007", '"007'), "Close every quote"),
         (CLEAN.replace("label", "label,label"), "two columns"),
-        ("path,label,split\nimg/1.jpg,a,holdout\n", "'holdout' is not train"),
+        ("path,label,split\nimg/1.jpg,a,spare\n", "'spare' is not train"),
         ("path,label\nelsewhere.png,a\n", "Not found: elsewhere.png"),
         ("", "is empty"),
     ],
