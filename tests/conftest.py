@@ -41,6 +41,7 @@ def isolated(tmp_path_factory):
         patch.setenv("VIRTUAL_ENV", str(BIN.parent))
         patch.setenv("PATH", str(BIN), prepend=os.pathsep)
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each launch compiles afresh
         yield
 
 

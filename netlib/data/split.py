@@ -47,9 +47,8 @@ def split_in(name: str) -> str:
 @functools.lru_cache(4096)
 def _splits_among_words(text: str) -> frozenset[str]:
     words = re.split(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])", text)
-    return frozenset(split_named(word) or SPLIT_WORDS.get(word.lower(), "") for word in words) - {
-        ""
-    }
+    splits = (split_named(word) or SPLIT_WORDS.get(word.lower()) for word in words)
+    return frozenset(filter(None, splits))
 
 
 def split_of_folders(name: str) -> str:

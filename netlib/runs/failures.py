@@ -23,8 +23,8 @@ def explained_failures(settings: Settings, folder: Path | None = None) -> Iterat
         if "NCCL error" in str(error) and "ncclRemoteError" not in str(error):
             cause = " ".join(str(error).rpartition("Last error:")[2].split())[:300]
             raise RankError(
-                f"NCCL failed: {cause.rstrip('.')}. The usual causes are a small /dev/shm (docker run "
-                "--shm-size 8g) and a wrong NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO shows more."
+                f"NCCL failed: {cause.rstrip('.')}. The usual causes are a small /dev/shm (docker "
+                "run --shm-size 8g) and a wrong NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO shows more."
             ) from None
         if is_lost_peer(error):
             lost = "Another process of this job died or stopped answering."

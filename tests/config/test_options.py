@@ -10,7 +10,7 @@ from netlib.data.outline import Outline
 from tests.support import PYTHON, QUICK, ROOT, fit, run
 
 CPU = Device(gpu=False, precision="fp32")
-PHOTOS = Outline(count=2000, side=375, grey=False)
+PHOTOS = Outline(count=2000, side=375, channels=3)
 
 
 def options(text):

@@ -6,7 +6,7 @@ from netlib.config.transfer import BACKBONE
 from netlib.data.outline import Outline
 
 CPU = Device(gpu=False, precision="fp32")
-PHOTOS = Outline(count=2000, side=375, grey=False)
+PHOTOS = Outline(count=2000, side=375, channels=3)
 
 
 def options(text):
@@ -65,7 +65,7 @@ def test_without_a_model_a_pretrained_one_is_picked_and_no_augment_spares_explic
 
 
 def test_a_few_epochs_on_many_grey_images_go_without_augmentation():
-    garments = Outline(count=60_000, side=28, grey=True)
+    garments = Outline(count=60_000, side=28, channels=1)
     short, usual = (
         augmentation_of(resolve(options(f"--model fastnet {length}"), garments, CPU))
         for length in ("--epochs 2", "")

@@ -1,5 +1,7 @@
 """Bands, deep colour and DICOM."""
 
+from functools import partial
+
 import imagecodecs
 import numpy as np
 import pydicom
@@ -105,6 +107,35 @@ def test_hot_pixels_and_one_bright_image_do_not_darken_the_rest(tmp_path):
     pixels, shape = stored(tmp_path, images, imagecodecs.imwrite)
     assert_scaled(pixels, images, 0, 4095)
     assert (decode(str(tmp_path / "b/005.tif"), shape).pixels == pixels[5]).all()
+
+
+@pytest.mark.parametrize(("top", "white"), [(1e-3, 4.0**-4), (1, 1), (255, 255), (310, 1023)])
+def test_floats_of_any_size_are_neither_black_nor_clipped(top, white, tmp_path):
+    images = [RANDOM.uniform(0.9 * top, top, (SIDE, SIDE, 1)).astype("f4") for _ in range(4)]
+    assert_scaled(stored(tmp_path, [image[..., 0] for image in images])[0], images, 0, white)
+
+
+def test_a_deep_ppm_has_its_usual_brightness(tmp_path):
+    def save(path, values):
+        path.write_bytes(
+            b"P6\n# raw\n%d %d\n65535\n" % (SIDE, SIDE) + values.astype(">u2").tobytes()
+        )
+
+    images = [readings(3) for _ in range(4)]
+    assert_scaled(stored(tmp_path, images, save, "ppm")[0], images, 0, 4095)
+
+
+def test_a_deep_tiff_s_own_white_and_its_mark_for_gaps_are_respected(tmp_path):
+    images = [readings(1)[..., 0] for _ in range(4)]
+    inverted = partial(tifffile.imwrite, photometric="miniswhite")
+    pixels, _ = stored(tmp_path / "inverted", images, inverted)
+    assert_scaled(pixels, [4095 - image for image in images], 0, 4095)
+
+    for image in images:
+        image[:4] = 65535
+    marked = partial(tifffile.imwrite, extratags=[(42113, "s", 0, "65535", True)])
+    pixels, _ = stored(tmp_path / "marked", images, marked)
+    assert_scaled(pixels, [np.where(image == 65535, 0, image) for image in images], 0, 4095)
 
 
 def test_negative_values_are_kept_and_gaps_in_a_map_set_no_scale(tmp_path):

@@ -130,7 +130,7 @@ def test_a_given_test_split_loses_what_was_trained_on(first, tmp_path):
     assert files_in(tmp_path / "run", "test") == files_in(first, "test")
 
 
-def test_data_that_was_all_trained_on_is_refused_but_passes_a_dry_run(first, photos, tmp_path):
+def test_data_that_was_all_trained_on_is_refused_in_a_dry_run_too(first, photos, tmp_path):
     scored = files_in(first, "val", "test")
     for path in photos.glob("*/*"):
         if path.read_bytes() in scored:
@@ -138,7 +138,8 @@ def test_data_that_was_all_trained_on_is_refused_but_passes_a_dry_run(first, pho
     options = ["--data", str(photos), "--weights", str(first), "--no-report"]
     with pytest.raises(UserError, match="the earlier run trained on too many"):
         fit(tmp_path / "run", *options)
-    assert command([*options, "--dry-run"]) == 0  # its sample may well look like this
+    with pytest.raises(UserError, match="the earlier run trained on too many"):
+        command([*options, "--dry-run"])
 
 
 def test_a_run_of_format_1_is_gone_on_from(tmp_path, capsys):

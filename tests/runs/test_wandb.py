@@ -87,6 +87,11 @@ def test_a_killed_job_continues_its_run_with_every_point_once(server, tmp_path):
     assert_key_is_nowhere(tmp_path / "run", output)
 
 
+def test_a_planned_stop_is_no_failure(server):
+    output = run(*PYTHON, *ENDLESS, "--max-minutes", 0.15, **server.variables)
+    assert "Stopped by --max-minutes" in output and [*server.exit_codes.values()] == [0]
+
+
 def test_without_a_key_it_records_offline_and_the_printed_command_uploads_it_all(server, tmp_path):
     command = [*PYTHON, *QUICK, "--epochs", 20, "--out", "my run"]
     with started(*command, WANDB_MODE=None) as job:

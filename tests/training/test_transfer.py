@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from netlib.data import decode
+from netlib.data.formats import opening
 from netlib.inference.scorer import Scorer
 from tests.support import (
     PYTHON,
@@ -94,9 +94,9 @@ def test_features_of_a_file_that_becomes_readable_are_computed_again(
     transfer, tmp_path, monkeypatch
 ):
     """As when a share comes back or a decoder is installed: the file's stamp does not change."""
-    real = decode._file
+    real = opening._file
     with monkeypatch.context() as patch:
-        patch.setattr(decode, "_file", lambda path: real(path + "gone" * path.endswith("a/0.png")))
+        patch.setattr(opening, "_file", lambda path: real(path + "gone" * path.endswith("a/0.png")))
         assert len(fit(tmp_path / "broken", *transfer, "--freeze")["skipped_files"]) == 1
     assert not fit(tmp_path / "repaired", *transfer, "--freeze")["skipped_files"]
     fit(tmp_path / "fresh", *transfer, "--freeze", "--cache-dir", "other")

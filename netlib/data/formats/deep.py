@@ -15,9 +15,8 @@ PNG_START, PNG_BANDS = b"\x89PNG", {2: 3, 4: 2, 6: 4}  # by colour type
 BAND_AXES = "CQS"  # as tifffile names them: channels, an array's own, samples. Others are frames
 INVERTED, GREY, RGB = 0, 1, 2  # TIFF's photometric interpretations
 PREMULTIPLIED, ALPHA = 1, 2  # and its extra samples
-DEEP_PPM = re.compile(
-    rb"P6\s+(?:#.*\s+)*(\d+)\s+(\d+)\s+65535\s"
-)  # a lower top is the file's scale
+# A top below 65535 is the file's own scale, which Pillow applies.
+DEEP_PPM = re.compile(rb"P6\s+(?:#.*\s+)*(\d+)\s+(\d+)\s+65535\s")
 
 
 def tiff_raster(file: BinaryIO) -> Raster | None:

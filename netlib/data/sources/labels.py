@@ -65,6 +65,9 @@ def _parsed(cells: set[str], separator: str) -> Mapping[str, Classes]:
     if separator in (WHOLE, ROWS):
         declared = {cell: items for cell, items in lists.items() if cell == json.dumps(items[:1])}
         return {cell: _tidy(declared.get(cell) or [cell]) for cell in cells}
+    for cell, items in sorted(lists.items()):
+        if items[1:] and all(map(FRACTION.fullmatch, items)):
+            raise UserError(f"The label {cell} holds chances. netlib takes classes, or 0 and 1.")
     if len(lists) < len(cells):  # among plain names, [not sure] is one too
         lists = {cell: items for cell, items in lists.items() if QUOTED.search(cell) or not items}
     elif _are_indicators([*lists.values()]):
@@ -74,10 +77,6 @@ def _parsed(cells: set[str], separator: str) -> Mapping[str, Classes]:
         }
     elif not any(QUOTED.search(cell) for cell in cells) and separator in ("", AUTO):
         _refuse_ranges(lists)
-    if soft := [
-        c for c, items in lists.items() if items[1:] and all(map(FRACTION.fullmatch, items))
-    ]:
-        raise UserError(f"The label {soft[0]} holds chances. netlib takes classes, or 0 and 1.")
     if separator in ("", AUTO):
         separator = "" if lists else _separator(cells)
     plain = {cell: cell.split(separator) if separator else [cell] for cell in cells}

@@ -73,8 +73,8 @@ def _named_array_sheets(source: Path, arrays: Mapping[str, Any], version: object
             sheets.append(_array_sheet(source / split, images, columns, version))
     if not sheets:
         raise UserError(
-            f"{source} holds {first_few([*arrays], 6) or 'nothing'}. It needs images and labels, or "
-            "train_images and train_labels, with the same for val and test if there are any."
+            f"{source} holds {first_few([*arrays], 6) or 'nothing'}. It needs images and labels, "
+            "or train_images and train_labels, with the same for val and test if there are any."
         )
     return sheets
 

@@ -68,6 +68,8 @@ def _refuse_other_labels(tables: FolderTables, layout: Layout) -> None:
         candidates = error.candidates if isinstance(error, Undecided) else ()
         readings = (replace(tables.reading, label_column=name) for name in candidates)
         indexes = (index_sheets(tables.sheets, tables.finder, r, SILENT) for r in readings)
+        if not doubtful and not candidates:
+            doubtful = any(_divides_its_folder(tables, name, layout) for name in tables.names)
         if doubtful and not isinstance(error, NoLabels):
             if not any(_same_classes(layout, index) for index in indexes):
                 raise UserError(f"{error} Or add {by_folders}.") from None
@@ -75,12 +77,27 @@ def _refuse_other_labels(tables: FolderTables, layout: Layout) -> None:
     if not isinstance(index.pictures, Files) or _same_classes(layout, index):
         return
     columns = roles_of(tables.sheets[0], tables.finder, tables.reading).labels
-    if doubtful or len(columns) > 1 or spelling(columns[0]) in HEADERS["label"]:
+    if doubtful or _are_surely_labels(columns):
         raise UserError(
             f"The folders in {layout.root} and {tables.sheets[0].source.name} give different "
             f"labels. Add {typed('label-column', ','.join(columns))} for the table's, or "
             f"{by_folders}."
         )
+
+
+def _are_surely_labels(columns: list[str]) -> bool:
+    return len(columns) > 1 or spelling(columns[0]) in HEADERS["label"]
+
+
+def _divides_its_folder(tables: FolderTables, name: str, layout: Layout) -> bool:
+    """A folder whose own table sorts its images into classes is a dataset, not a class."""
+    with contextlib.suppress(UserError):
+        sheet = tables.read(name)
+        if sheet.source.parent != layout.root and sheet.source.is_relative_to(layout.root):
+            index = index_sheets([sheet], tables.finder, tables.reading, SILENT)
+            columns = roles_of(sheet, tables.finder, tables.reading).labels
+            return _are_surely_labels(columns) and not _same_classes(layout, index)
+    return False
 
 
 def _same_classes(layout: Layout, index: Index) -> bool:

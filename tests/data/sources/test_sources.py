@@ -120,6 +120,22 @@ def test_an_npz_s_rows_of_0_and_1_are_multi_label_and_its_pickles_are_never_load
         index_at("volumes.npz")
 
 
+def test_an_npz_s_other_arrays_are_columns():
+    images = np.zeros((4, SIDE, SIDE), np.uint8)
+    np.savez("set.npz", masks=images + 1, scans=images, label=[0, 1, 0, 1], patient_id=[7, 7, 8, 8])
+    index = index_at("set.npz")
+    assert [(entry.label, entry.group) for entry in index.entries] == [
+        *zip("0101", "7788", strict=True)
+    ]
+    assert not index.pictures.picture(index.entries[0].name).values.any()
+
+
+def test_keras_s_pair_of_pairs_is_train_and_test():
+    pair = np.zeros((2, SIDE, SIDE), np.uint8), np.array([0, 1])
+    splits = sorted(entry.split for entry in index_at((pair, pair)).entries)
+    assert splits == ["test", "test", "train", "train"]
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
