@@ -22,6 +22,7 @@ from safetensors.torch import load_file
 from netlib.base.observer import Observer
 from netlib.commands.main import dispatch
 from netlib.data.cache import cached_images
+from netlib.data.copies.families import find_copies
 from netlib.data.dataset import split_dataset
 from netlib.data.decode import Shape
 from netlib.data.sources.reading import ROLES, Reading
@@ -47,6 +48,13 @@ def noise(seed, size=(16, 16), tint=0):
     pixels = np.random.default_rng(seed).integers(0, 100, (*size[::-1], 3), np.uint8)
     pixels[..., tint % 3] += 150
     return Image.fromarray(pixels)
+
+
+def scene(seed, size=(120, 90)):
+    """With large shapes and finer ones, as a photo has."""
+    draws = np.random.default_rng(seed)
+    blots = (Image.fromarray(draws.integers(0, 256, (n, n, 3), np.uint8)) for n in (5, 14))
+    return Image.blend(*(image.resize(size, Image.Resampling.BICUBIC) for image in blots), 0.35)
 
 
 def write_images(root, names, tint=0, seed=0):
@@ -75,7 +83,8 @@ def dataset_at(path, notices=None, size=8, **options):
     observer = Observer(notices.append) if notices is not None else Observer()
     index = index_at(path, notices, **options)
     images = cached_images(index, Shape(size), Path(os.environ["NETLIB_CACHE_DIR"]), 2, observer)
-    return split_dataset(images, SplitRule(0, 0.1, 0.1), observer)
+    copies = find_copies(images, observer)
+    return split_dataset(images, SplitRule(0, 0.1, 0.1), observer, copies=copies)
 
 
 def fit(out, *options):

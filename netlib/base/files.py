@@ -12,6 +12,7 @@ import platformdirs
 import xxhash
 from filelock import FileLock, Timeout
 
+from netlib.base.errors import UserError
 from netlib.base.observer import Observer
 
 
@@ -62,6 +63,15 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def check_writable(folder: Path) -> None:
+    """For --out, before any work is done and without making it."""
+    if folder.is_file():
+        raise UserError(f"--out takes a folder, and {folder} is a file.")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"--out {folder} cannot be written: {nearest} is no folder open to you.")
 
 
 def make_folder(folder: Path) -> None:

@@ -9,6 +9,7 @@ IDENTITY, RESULT, MODEL = "run.json", "result.json", "model.safetensors"
 CONFIG, SPLIT, PREDICTIONS = "config.yaml", "split.csv", "predictions.csv"
 METRICS, REPORT, CHECKPOINTS = "metrics.jsonl", "report.html", "checkpoints"
 OUTPUTS = (MODEL, RESULT, METRICS, CONFIG, SPLIT, PREDICTIONS, REPORT, CHECKPOINTS)
+AUDIT, SUSPECTS, COPIES = "audit.html", "suspects.csv", "copies.csv"  # of an audit's folder
 
 Point = dict[str, float | None]  # a line of METRICS
 

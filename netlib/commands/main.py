@@ -17,7 +17,10 @@ from netlib.runtime.process import run_command, tune_process
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="netlib", description="Use trained models. To train: netlib-train --help")
+    parser = Parser(
+        prog="netlib",
+        description="Use trained models, and audit data. To train: netlib-train --help",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, help: str, *shared: str) -> argparse.ArgumentParser:
@@ -50,6 +53,14 @@ def _parser() -> Parser:
         metavar="FILE",
         help="write every score",
     )
+
+    audit = command(
+        "audit",
+        "find wrong labels, copies and other flaws in labelled images",
+        *("data_dir", "cache_dir", "effort", *READING_OPTIONS),
+    )
+    audit.add_argument("data", metavar="DATA", help="as --data for training")
+    audit.add_argument("--out", type=Path, required=True, metavar="DIR", help="for its three files")
 
     export = command("export", "write a model as ONNX")
     _take_model(export)

@@ -88,8 +88,9 @@ def resolve(
     if not given.get("augment", True):
         recipe = recipe | NO_AUGMENTATION
     precision: Given = {"precision": device.precision}
-    published: Given = CATALOGUE[given["data"]].split if given["data"] in CATALOGUE else {}
-    settings = precision | UNDECIDED_READING | published | recipe | chosen
+    listing = CATALOGUE.get(given["data"])
+    splitting: Given = listing.split if listing else {"near_copies": True}
+    settings = precision | UNDECIDED_READING | splitting | recipe | chosen
 
     check_size(settings["model"], settings["image_size"])
     steps = settings["epochs"] * outline.count // settings["batch_size"]
@@ -117,6 +118,8 @@ def _absolute_paths(settings: Given) -> Given:
         paths["data"] = Path(settings["data"]).expanduser().absolute()
     if settings.get("weights") and (weights := Path(settings["weights"]).expanduser()).exists():
         paths["weights"] = weights.absolute()
+    if settings.get("exclude"):
+        paths["exclude"] = Path(settings["exclude"]).expanduser().absolute()
     return {name: str(path) for name, path in paths.items()}
 
 

@@ -80,6 +80,12 @@ class Settings:
     class_depth: int = option(
         1, "classes are folders, of this many levels; 0 finds out", (0, 9), since=2
     )
+    near_copies: bool = option(
+        False, "keep resized, mirrored and other near-copies in one split", since=2
+    )
+    exclude: str = option(
+        "", "a table of images to leave out, such as an audit's suspects.csv", free=True, since=2
+    )
     skip_missing: bool = option(
         False, "go on however many files are missing or unreadable", free=True, since=2
     )

@@ -1,5 +1,6 @@
 """Decode once: every image of an index as one memory-mapped uint8 array."""
 
+import contextlib
 import json
 import math
 import os
@@ -15,12 +16,12 @@ import PIL
 from netlib.base.files import building, digest, stamp, write_text
 from netlib.base.observer import Observer
 from netlib.base.parallel import map_ahead
-from netlib.data.decode import RECORD, Chunk, Shape, full_digest
+from netlib.data.decode import RECORD, THUMBNAIL, Chunk, Shape, full_digest
 from netlib.data.index import Index
 from netlib.data.outline import outline_of
 from netlib.data.store import ImageStore, OnTheFly
 
-DECODER_VERSION = 4  # raise it when the same file would give other pixels
+DECODER_VERSION = 5  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
 BRIGHTEST_SHARE = 0.02  # of the images, which are clipped so that the rest need not be dark
@@ -63,7 +64,8 @@ def cached_images(
             pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=layout))
         else:
             observer.notice(f"No room for a cache in {cache_dir}: decoding images on the fly.")
-    return ImageStore(index, pixels, shape, records["digest"], unreadable, key, records["content"])
+    digests, contents, areas = (records[name] for name in ("digest", "content", "area"))
+    return ImageStore(index, pixels, shape, digests, unreadable, folder, contents, areas)
 
 
 def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
@@ -99,17 +101,23 @@ def _channels(index: Index) -> int:
 
 
 def _lengths(state: _State, shape: Shape) -> dict[str, int]:
-    row_bytes = math.prod(shape.dimensions) if state.stored else 0
-    return {"pixels": state.done * row_bytes, "records": state.done * RECORD.itemsize}
+    return {name: state.done * size for name, size in _row_bytes(state, shape).items()}
+
+
+def _row_bytes(state: _State, shape: Shape) -> dict[str, int]:
+    """By file, each of which is named for its field of a `Chunk`."""
+    pixels = {"pixels": math.prod(shape.dimensions)} if state.stored else {}
+    return pixels | {"thumbnails": THUMBNAIL**2, "records": RECORD.itemsize}
 
 
 def _build(
     folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
 ) -> None:
     """Append decoded rows, noting often how many are safely on disk."""
-    with (folder / "pixels").open("ab") as pixel_file, (folder / "records").open("ab") as records:
-        files = {"pixels": pixel_file, "records": records}
+    with contextlib.ExitStack() as held:
+        files = {}
         for name, length in _lengths(state, shape).items():
+            files[name] = held.enter_context((folder / name).open("ab"))
             files[name].truncate(length)
 
         def commit() -> float:
@@ -120,17 +128,16 @@ def _build(
             return time.monotonic()
 
         committed = time.monotonic()
-        for pixels, chunk_records, unreadable in _chunks(index, shape, state.done, threads):
-            if state.stored:
-                pixel_file.write(pixels.data)
-            records.write(chunk_records.tobytes())
-            state.unreadable += [(state.done + row, why) for row, why in unreadable.items()]
-            state.done += len(pixels)
+        for chunk in _chunks(index, shape, state.done, threads):
+            for name, file in files.items():
+                file.write(getattr(chunk, name).data)
+            state.unreadable += [(state.done + row, why) for row, why in chunk.unreadable.items()]
+            state.done += len(chunk.records)
             if time.monotonic() - committed > COMMIT_SECONDS:
                 committed = commit()
             observer.progress("Decoding", state.done, len(index.entries))
             observer.check_stop()
-        records.flush()
+        files["records"].flush()
         _match_digests_across_formats(folder / "records", index, threads, observer)
         state.whole = True
         commit()
@@ -162,17 +169,18 @@ def _even_out_depth(
     rows = np.flatnonzero(others & (found["white"] > 0)).tolist()
     if not rows:
         return shape
-    records = np.memmap(folder / "records", RECORD, "r+")
     redone = map_ahead(lambda row: _decode(index, [row], shape), rows, threads)
-    with (folder / "pixels").open("r+b", buffering=0) as file:
-        for done, (row, (pixels, record, _)) in enumerate(zip(rows, redone, strict=True), 1):
-            if state.stored:
-                os.pwrite(file.fileno(), pixels.data, row * pixels.nbytes)
-            records[row] = record[0]
-            observer.progress("Matching bit depths", done, len(rows))
-            observer.check_stop()
-        os.fsync(file.fileno())
-    records.flush()
+    files = {
+        name: np.memmap(folder / name, (np.void, size), "r+")
+        for name, size in _row_bytes(state, shape).items()
+    }
+    for done, (row, chunk) in enumerate(zip(rows, redone, strict=True), 1):
+        for name, file in files.items():
+            file[row] = getattr(chunk, name).tobytes()
+        observer.progress("Matching bit depths", done, len(rows))
+        observer.check_stop()
+    for file in files.values():
+        file.flush()
     return shape
 
 

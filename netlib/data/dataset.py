@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,9 +12,10 @@ import xxhash
 from netlib.base.errors import UserError, counted, first_few
 from netlib.base.files import digest
 from netlib.base.observer import Observer
+from netlib.data.copies.families import Copies
 from netlib.data.index import MOST_LOST_SHARE, Index, Skipped
 from netlib.data.order import first_of_each_class
-from netlib.data.split import SPLITS, SplitRule, assign_splits
+from netlib.data.split import SPLITS, SplitRule, assign_splits, units_of
 from netlib.data.store import ImageStore
 
 STATISTICS_PIXELS = 4_000_000
@@ -28,6 +29,7 @@ class Dataset:
     rows: dict[str, np.ndarray]  # of the index, by split
     skipped: list[Skipped]  # missing, unreadable, or of a class that is absent from train
     duplicates: list[Skipped]  # dropped to prevent a leak or a contradiction
+    copies: Copies
 
     @property
     def index(self) -> Index:
@@ -41,6 +43,14 @@ class Dataset:
             if self.index.multi_label
             else self.labels
         )
+
+    def split_of(self, row: int) -> str:
+        """Empty for a row that is left out."""
+        return self._splits.get(row, "")
+
+    @cached_property
+    def _splits(self) -> dict[int, str]:
+        return {row: split for split, rows in self.rows.items() for row in rows.tolist()}
 
     def sample(self, count: int) -> "Dataset":
         """About `count` images of each split, with every class among them."""
@@ -137,17 +147,29 @@ def _indicators(
 
 
 def split_dataset(
-    images: ImageStore, rule: SplitRule, observer: Observer, learnt: np.ndarray | None = None
+    images: ImageStore,
+    rule: SplitRule,
+    observer: Observer,
+    learnt: np.ndarray | None = None,
+    copies: Copies | None = None,
+    excluded: Set[int] = frozenset(),
 ) -> Dataset:
     """`learnt` says of each row whether an earlier run trained on it."""
-    index = images.index
+    index, copies = images.index, copies or Copies()
     rows, skipped = readable_rows(images, observer)
+    skipped += [Skipped(index.path(row), "named in --exclude") for row in rows if row in excluded]
+    rows = [row for row in rows if row not in excluded]
     entries = [index.entries[row] for row in rows]
     known = set() if learnt is None else set(np.flatnonzero(learnt[rows]).tolist())
     if known:
         observer.notice(f"The earlier run trained on {len(known):,} of the images; none is scored.")
     kinds, digests = index.only(rows).kinds(), images.digests[rows].tolist()
-    splits, dropped = assign_splits(entries, digests, rule, known, kinds)
+    if families := copies.among(rows):
+        observer.notice(
+            f"{sum(map(len, families)):,} images are near-copies, in "
+            f"{counted(len(families), 'group')}. Each group stays in one split."
+        )
+    splits, dropped = assign_splits(entries, digests, rule, known, kinds, families)
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
         observer.notice(
@@ -179,7 +201,15 @@ def split_dataset(
     tested = index.classes_in(index.entries[row].label for row in by_split["test"].tolist())
     if untested := [name for name in classes if name not in tested]:
         observer.notice(f"The test split has no image of: {first_few(untested)}")
-    return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates)
+    return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates, copies)
+
+
+def groups_among(images: ImageStore, copies: Copies, rows: np.ndarray) -> np.ndarray:
+    """For each row, the position of the first that is its copy or shares its group."""
+    firsts, entries = np.arange(len(rows)), images.index.only(rows.tolist()).entries
+    for unit in units_of(entries, images.digests[rows].tolist(), copies.among(rows.tolist())):
+        firsts[unit] = unit[0]
+    return firsts
 
 
 def _look_alikes(classes: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The one way a file, or a picture in memory, becomes pixels, for training and prediction alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 VIEWED = (1, 3)  # channels, into which any ordinary picture can be turned
+THUMBNAIL = 32  # the side of the grey miniature by which near-copies are found
+LEAST_FOR_A_THUMBNAIL = 44  # a JPEG that was reduced further is decoded again
 
 Layers = list[Image.Image]  # one grey or RGB picture, or a grey one for each band
 
@@ -55,6 +57,7 @@ class Shape:
 
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8, size x size x channels
+    thumbnail: np.ndarray | int  # 0 unless it was asked for
     digest: int  # of the picture before it was resized
     area: int  # of the picture in the file
     reduced: bool  # the digest is of a JPEG decoded below its full size
@@ -65,6 +68,7 @@ class Decoded(NamedTuple):
 
 class Chunk(NamedTuple):
     pixels: np.ndarray  # uint8, N x size x size x channels
+    thumbnails: np.ndarray
     records: np.ndarray  # the rest of each `Decoded`
     unreadable: dict[int, str]  # why, by row
 
@@ -81,21 +85,22 @@ RECORD = np.dtype(
 )
 
 
-def decode_all(pictures: Sequence[Picture], shape: Shape) -> Chunk:
+def decode_all(pictures: Sequence[Picture], shape: Shape, with_thumbnails: bool = False) -> Chunk:
     """An unreadable picture leaves a black row and its reason."""
     pixels = np.zeros((len(pictures), *shape.dimensions), np.uint8)
+    thumbnails = np.zeros((len(pictures), THUMBNAIL, THUMBNAIL), np.uint8)
     records = np.zeros(len(pictures), RECORD)
     unreadable = {}
     for row, picture in enumerate(pictures):
         try:
-            decoded = decode(picture, shape)
-            pixels[row], records[row] = decoded.pixels, decoded[1:]
+            decoded = decode(picture, shape, with_thumbnails)
+            pixels[row], thumbnails[row], records[row] = *decoded[:2], decoded[2:]
         except Unreadable as reason:
             unreadable[row] = str(reason)
-    return Chunk(pixels, records, unreadable)
+    return Chunk(pixels, thumbnails, records, unreadable)
 
 
-def decode(given: Picture, shape: Shape) -> Decoded:
+def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decoded:
     with opened(given, shape.channels, shape.scale) as image:
         area, content = image.width * image.height, _jpeg_digest(image)
         if isinstance(image, Image.Image):
@@ -104,7 +109,13 @@ def decode(given: Picture, shape: Shape) -> Decoded:
         layers, scale = _as_seen(image, shape.channels, shape.scale)
         pixels = [resized(layer, shape) for layer in layers]
         whole = pixels[0] if len(layers) == 1 else np.concatenate(pixels, 2)
-        return Decoded(whole, _digest(layers), area, reduced, *scale, content)
+        facts = _digest(layers), area, reduced, *scale, content
+    if not with_thumbnail:
+        return Decoded(whole, 0, *facts)
+    if reduced and min(layers[0].size) < LEAST_FOR_A_THUMBNAIL:
+        larger = replace(shape, size=LEAST_FOR_A_THUMBNAIL)
+        return Decoded(whole, decode(given, larger, True).thumbnail, *facts)
+    return Decoded(whole, _thumbnail(layers), *facts)
 
 
 def full_digest(picture: Picture) -> int:
@@ -192,6 +203,13 @@ def _jpeg_digest(image: Image.Image | Raster) -> int:
         return 0
     file.seek(0)
     return xxhash.xxh3_64_intdigest(file.read())
+
+
+def _thumbnail(layers: Layers) -> np.ndarray:
+    """Of the whole picture, so that it is much the same for every model."""
+    square, smooth = (THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR
+    small = [layer.convert("L").resize(square, smooth, reducing_gap=2.0) for layer in layers]
+    return np.asarray(small[0]) if len(small) == 1 else np.mean(np.array(small), 0).astype(np.uint8)
 
 
 def _digest(layers: Layers) -> int:

@@ -12,7 +12,7 @@ import xxhash
 from PIL import Image
 
 from netlib.base.files import digest, stamp
-from netlib.data.decode import RECORD, Chunk, Header, Shape, decode_all, peek, resized
+from netlib.data.decode import RECORD, THUMBNAIL, Chunk, Header, Shape, decode_all, peek, resized
 from netlib.data.formats.opening import Picture
 
 
@@ -62,7 +62,7 @@ class Files:
         return running.hexdigest()
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
-        return decode_all([*map(self.address, names)], shape)
+        return decode_all([*map(self.address, names)], shape, with_thumbnails=True)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Packed:
         return digest(self.version, "\n".join(names))
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
-        return decode_all([*map(self.picture, names)], shape)
+        return decode_all([*map(self.picture, names)], shape, with_thumbnails=True)
 
 
 class GreyArray:
@@ -122,7 +122,10 @@ class GreyArray:
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
         images = [*map(self.picture, names)]
         records = np.zeros(len(images), RECORD)
+        records["area"] = self._side**2
         records["digest"] = [xxhash.xxh3_64_intdigest(image.data) for image in images]
+        nearest = ((np.arange(THUMBNAIL) + 0.5) * self._side / THUMBNAIL).astype(int)
+        thumbnails = np.stack(images).take(nearest, 1).take(nearest, 2)
         if (self._side, self._side, 1) != shape.dimensions:
             images = [resized(Image.fromarray(image), shape) for image in images]
-        return Chunk(np.stack(images).reshape(-1, *shape.dimensions), records, {})
+        return Chunk(np.stack(images).reshape(-1, *shape.dimensions), thumbnails, records, {})

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import xxhash
 
 from netlib.base.errors import UserError
 from netlib.data.index import Entry
+from netlib.data.linked import Linked
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAME = re.compile(
@@ -18,6 +19,7 @@ SPLIT_NAME = re.compile(
     re.IGNORECASE,
 )
 SPLIT_WORDS = {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
+LEAST_KEPT_SHARE = 0.25  # of a class's training images, when its near-copies are dropped
 
 Unit = list[int]  # rows that must share a split
 
@@ -62,33 +64,45 @@ def assign_splits(
     rule: SplitRule,
     learnt: Set[int] = frozenset(),
     strata: Sequence[str] = (),
+    families: Sequence[Unit] = (),
 ) -> tuple[list[str], dict[int, str]]:
     """Each entry's split, and the reason for each row that must be dropped to avoid a leak.
 
     An earlier run trained on the `learnt` rows, so they and their groups can only be trained on.
-    Each of the `strata`, which are the labels unless given, is shared out evenly.
+    Each of the `strata`, which are the labels unless given, is shared out evenly. `families`
+    are near-copies of each other.
     """
     splits = [entry.split or "train" for entry in entries]
     dropped = _contradictions(entries, digests, splits)
     pool, bound = [], []
-    for unit in _units(entries, digests):
+    labels, units = (
+        strata or [entry.label for entry in entries],
+        units_of(entries, digests, families),
+    )
+    family_of = {row: number for number, family in enumerate(families) for row in family}
+    starving = _starving(units, labels, splits) if families else set()
+    for unit in units:
         if not learnt.isdisjoint(unit):
             scored = (row for row in unit if splits[row] != "train")
             dropped |= dict.fromkeys(scored, "the earlier run trained on it or its group")
             bound += [row for row in unit if row not in dropped]
             continue
         if len(unit) > 1:
-            keeper = max(unit, key=lambda row: SPLITS.index(splits[row]))
+            ranked = sorted(unit, key=lambda row: -SPLITS.index(splits[row]))
+            spared = labels[ranked[-1]] in starving and not family_of.keys().isdisjoint(unit)
+            keeper = ranked[-1 if spared else 0]
             for row in unit:
                 if splits[row] != splits[keeper]:
-                    link = "copy" if digests[row] == digests[keeper] else "group"
+                    link = (
+                        "near-copy" if family_of.get(row, -1) == family_of.get(keeper) else "group"
+                    )
+                    link = "copy" if digests[row] == digests[keeper] else link
                     dropped[row] = f"{link} of {entries[keeper].name} in {splits[keeper]}"
             unit = [row for row in unit if row not in dropped]
         if unit and splits[unit[0]] == "train":
             pool.append(unit)
     pool.sort(key=lambda unit: _lot(min([entries[row].name for row in unit]), rule.seed))
 
-    labels = strata or [entry.label for entry in entries]
     free = Counter(labels[row] for unit in pool for row in unit)
     in_train = Counter(labels[row] for row in bound)
     shares = {"test": rule.test_fraction, "val": rule.val_fraction}
@@ -109,6 +123,16 @@ def assign_splits(
                 splits[row] = split
         pool = [unit for unit in pool if splits[unit[0]] == "train"]
     return splits, dropped
+
+
+def _starving(units: Sequence[Unit], labels: Sequence[str], splits: Sequence[str]) -> set[str]:
+    """Classes that would have little to train on if copies left the training side."""
+    given, kept = Counter[str](), Counter[str]()
+    for unit in units:
+        trained = [labels[row] for row in unit if splits[row] == "train"]
+        given.update(trained)
+        kept.update(trained if len(trained) == len(unit) else ())
+    return {label for label, count in given.items() if kept[label] < LEAST_KEPT_SHARE * count}
 
 
 def _lot(name: str, seed: int) -> int:
@@ -132,25 +156,20 @@ def _contradictions(
     }
 
 
-def _units(entries: Sequence[Entry], digests: Sequence[Hashable]) -> list[Unit]:
-    """Rows linked, through any chain, by the same pixels or the same group."""
-    leader = list(range(len(entries)))
-
-    def find(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
-        return row
-
+def units_of(
+    entries: Sequence[Entry], digests: Sequence[Hashable], families: Sequence[Unit] = ()
+) -> list[Unit]:
+    """Rows linked, through any chain, by the same pixels, the same group or the same family."""
+    linked = Linked(len(entries))
     for links in (digests, [entry.group for entry in entries]):
         first: dict[Hashable, int] = {}
         for row, link in enumerate(links):
             if link != "" and first.setdefault(link, row) != row:
-                leader[find(row)] = find(first[link])
-    units = defaultdict(list)
-    for row in range(len(entries)):
-        units[find(row)].append(row)
-    return list(units.values())
+                linked.join(row, first[link])
+    for family in families:
+        for row in family:
+            linked.join(row, family[0])
+    return linked.sets()
 
 
 def _quotas(sizes: Counter[str], share: float, seed: int) -> dict[str, int]:

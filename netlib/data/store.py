@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -9,7 +10,7 @@ import xxhash
 from netlib.base.errors import UserError
 from netlib.base.files import digest
 from netlib.base.parallel import map_ahead
-from netlib.data.decode import Shape
+from netlib.data.decode import THUMBNAIL, Shape
 from netlib.data.index import Index
 
 
@@ -26,7 +27,7 @@ class OnTheFly:
     def _decode(self, row: int) -> np.ndarray:
         if row in self._unreadable:
             return np.zeros((1, *self._shape.dimensions), np.uint8)
-        pixels, _, unreadable = self._index.pictures.decode(self._index.names([row]), self._shape)
+        pixels, *_, unreadable = self._index.pictures.decode(self._index.names([row]), self._shape)
         if unreadable:
             raise UserError(f"{self._index.path(row)} changed during the run: {unreadable[0]}")
         return pixels
@@ -39,8 +40,14 @@ class ImageStore:
     shape: Shape  # as stored, which need not be the size that a model sees
     digests: np.ndarray  # equal for images with the same pixels
     unreadable: dict[int, str]
-    key: str  # of the files and the decoder
+    folder: Path  # in the cache, named for the files and the decoder
     contents: np.ndarray  # equal for JPEGs with the same bytes, at whatever size; 0 for the rest
+    areas: np.ndarray  # of the pictures in their files
+
+    @property
+    def thumbnails(self) -> np.ndarray:
+        layout = (len(self.digests), THUMBNAIL, THUMBNAIL)
+        return np.asarray(np.memmap(self.folder / "thumbnails", np.uint8, "r", shape=layout))
 
     def marks(self, rows: np.ndarray) -> np.ndarray:
         """Sorted numbers by which another run can know these images again."""
@@ -54,4 +61,4 @@ class ImageStore:
     def identity(self) -> str:
         """Changes with any row's pixels, also when a file that looks the same becomes readable."""
         content = xxhash.xxh3_128_hexdigest(self.digests.tobytes())
-        return digest(self.key, self.shape, content, sorted(self.unreadable))
+        return digest(self.folder.name, self.shape, content, sorted(self.unreadable))

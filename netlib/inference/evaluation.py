@@ -9,7 +9,8 @@ import torch
 from netlib.base.errors import UserError, first_few
 from netlib.base.observer import Observer
 from netlib.data.cache import cached_images
-from netlib.data.dataset import label_rows, readable_rows
+from netlib.data.copies.families import find_copies
+from netlib.data.dataset import groups_among, label_rows, readable_rows
 from netlib.data.feed import Feed
 from netlib.data.index import Index
 from netlib.inference.trained import scorer_for, shape_of, task_of
@@ -53,5 +54,6 @@ def evaluate(
     scorer, task = scorer_for(model, observer), task_of(model.spec, labels[rows])
     logits = scorer.logits(Feed(images.pixels, scorer.device, resident=False), rows, "Scoring")
     reasons = dict([*skipped, *strangers])
-    scores = task.scores(logits, labels[rows]) | task.class_scores(logits, labels[rows])
+    scored = logits, labels[rows], groups_among(images, find_copies(images, observer), rows)
+    scores = task.scores(*scored) | task.class_scores(*scored)
     return task, scores | {"classes": classes, "reasons": reasons, "skipped_files": list(reasons)}

@@ -1,6 +1,5 @@
 """Gathering the report's content and filling its template."""
 
-import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from netlib.base.files import write_text
 from netlib.base.run_files import Point
 from netlib.config.recipes import augmentation_of
 from netlib.config.settings import Settings
@@ -24,6 +22,7 @@ from netlib.data.order import Order
 from netlib.models.classifier import Classifier
 from netlib.report.pictures import confusion_picture, look_inside, picture, sheet
 from netlib.report.plots import Curve, draw_curves, draw_range_test
+from netlib.report.templates import data_address, showing, write_page
 from netlib.runtime.hardware import autocast
 from netlib.tasks.task import Task
 
@@ -44,8 +43,6 @@ def write_report(
     device: torch.device,
 ) -> dict[str, Image.Image]:
     """`logits` are of the test split. Returns the page's main pictures, for W&B."""
-    import jinja2
-
     feed = Feed(dataset.images.pixels, device, resident=False, size=settings.image_size)
     rows, classes = dataset.rows["test"], dataset.classes
     predicted, confidence = task.answers(logits)
@@ -78,16 +75,11 @@ def write_report(
     if result["confusion"]:
         pictures["confusion"] = confusion_picture(result["confusion"])
 
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    templates.filters |= {"embedded": _embedded, "percent": lambda share: f"{share:.1%}"}
-    page = templates.get_template("page.html").render(
+    write_page(
+        path,
+        "page.html",
+        f"{settings.model} on {Path(settings.data).name}",
         result=result,
-        data_name=Path(settings.data).name,
         settings=asdict(settings),
         curves=_curves(history, task),
         range_test=_range_test(result["strategy"].get("range_test")),
@@ -97,9 +89,10 @@ def write_report(
         mistakes=cards(worst, mistakes),
         cams=cards(shown, cams),
         feature_maps=feature_maps,
+        copies=dataset.copies,
+        shown=showing(dataset),
         limit=MAX_LISTED,
     )
-    write_text(path, page)
     return pictures
 
 
@@ -123,21 +116,11 @@ def _curves(history: Sequence[Point], task: Task) -> str:
         del panels["Accuracy"]
     drawn = io.BytesIO()
     draw_curves(panels | {"Learning rate": [Curve("", history, "lr")]}, drawn, "svg")
-    return _data_address("svg+xml", drawn)
+    return data_address("svg+xml", drawn)
 
 
 def _range_test(test: dict[str, Any] | None) -> str:
     if test is None:
         return ""
     draw_range_test(drawn := io.BytesIO(), **test)
-    return _data_address("svg+xml", drawn)
-
-
-def _embedded(image: Image.Image) -> str:
-    encoded = io.BytesIO()
-    image.save(encoded, "PNG", compress_level=1)
-    return _data_address("png", encoded)
-
-
-def _data_address(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return data_address("svg+xml", drawn)

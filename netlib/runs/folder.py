@@ -13,12 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from netlib.base.errors import UserError, damaged, refuse_newer
-from netlib.base.files import make_folder, sync, write_json
+from netlib.base.files import check_writable, make_folder, sync, write_json
 from netlib.base.run_files import IDENTITY, OUTPUTS, RESULT
 from netlib.config.options import Options
 from netlib.config.settings import FIELDS, FORMAT_VERSION, FREE, Settings, flag
 from netlib.config.stored import upgraded
 from netlib.config.values import converted
+from netlib.data.copies.families import Copies
 from netlib.data.split import SPLITS
 
 LOCK_SECONDS = 5  # a job that was just told to stop may still be saving
@@ -53,6 +54,7 @@ class Identity:
     data: dict[str, str]  # a count and fingerprint per split
     weights: str  # fingerprint of the start: pretrained weights, or the user's network
     choices: dict[str, Any] = field(default_factory=dict)  # what was measured and chosen
+    copies: Copies = field(default_factory=Copies)
     wandb_id: str = field(default_factory=lambda: os.getenv("WANDB_RUN_ID") or secrets.token_hex(5))
     format_version: int = FORMAT_VERSION
 
@@ -115,16 +117,12 @@ def new_folder(settings: Settings) -> Path:
 
 
 def check_usable(folder: Path) -> None:
-    if folder.is_file():
-        raise UserError(f"--out takes a folder, and {folder} is a file.")
+    check_writable(folder)
     if not (folder / IDENTITY).exists():
         if found := [name for name in OUTPUTS if (folder / name).exists()]:
             raise UserError(
                 f"{folder} holds {found[0]} but is no netlib run. Choose another --out."
             )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UserError(f"--out {folder} cannot be written: {nearest} is no folder open to you.")
 
 
 def claim(folder: Path) -> FileLock:
@@ -150,7 +148,9 @@ def read_identity(folder: Path) -> Identity | None:
         stored = upgraded(values["settings"], values["format_version"])
         settings = {name: converted(name, str(stored[name])) for name in FIELDS}
         Settings(**settings)
-        identity = replace(Identity(**values), settings=settings)
+        lists = values.get("copies", {}).items()
+        copies = Copies(**{name: [[*map(int, rows)] for rows in sets] for name, sets in lists})
+        identity = replace(Identity(**values), settings=settings, copies=copies)
         texts = [*identity.given, *(identity.data[split] for split in SPLITS)]
         texts += [identity.choices.get(key, "") for key in ("found", "chosen")]
         whole = all(

@@ -77,8 +77,8 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
             _check_device(settings, job)
 
         with explained_failures(settings):
+            setup = Setup.of(index, settings, function, job, earlier.copies if earlier else None)
             with job.together(slow=True):
-                setup = Setup.of(index, settings, function, job)
                 model = setup.new_model()
             if earlier:
                 probe, choices = Probe(setup, model, job), earlier.choices
@@ -87,7 +87,8 @@ def opened(options: Options, function: NetworkFunction | None, job: Job) -> Iter
                 setup, probe, choices = strategy.setup, strategy.probe, strategy.choices
             with job.together(slow=True):
                 fingerprints = _describe(setup.dataset), setup.start.fingerprint(model)
-                identity = Identity(asdict(setup.settings), list(given), *fingerprints, choices)
+                decided = choices, setup.dataset.copies
+                identity = Identity(asdict(setup.settings), list(given), *fingerprints, *decided)
                 if earlier:
                     earlier.check_inputs(identity, folder)
         if any(other != identity.data for other in job.gather(identity.data)):

@@ -14,6 +14,7 @@ from netlib.base.cells import write_table
 from netlib.base.files import sync, write_json
 from netlib.base.run_files import CHECKPOINTS, METRICS, MODEL, PREDICTIONS, RESULT
 from netlib.config.settings import FORMAT_VERSION
+from netlib.data.dataset import groups_among
 from netlib.data.feed import Feed
 from netlib.inference.scorer import Scorer
 from netlib.models.saved import save_model
@@ -56,10 +57,11 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
     validated = task.pick_thresholds(lambda: scorer.logits(feed, val), dataset.labels[val])
     model.spec = replace(model.spec, thresholds=task.thresholds)
     logits, labels = scorer.logits(feed, rows, "Testing"), dataset.labels[rows]
+    groups = groups_among(dataset.images, dataset.copies, rows)
     result = {
         "format_version": FORMAT_VERSION,
         "task": task.name,
-        **{f"test_{key}": value for key, value in task.scores(logits, labels).items()},
+        **{f"test_{key}": value for key, value in task.scores(logits, labels, groups).items()},
         "val_accuracy": val_accuracy,
         **{f"val_{key}": validated[key] for key in task.logged if key in validated},
         "model": settings.model,
@@ -82,8 +84,9 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
         "classes": dataset.classes,
         "skipped_files": [path for path, _ in dataset.skipped],
         "duplicates": [path for path, _ in dataset.duplicates],
+        "near_copies": [[*map(dataset.index.path, rows)] for rows in dataset.copies.families],
         "reasons": dict([*dataset.skipped, *dataset.duplicates]),
-        **task.class_scores(logits, labels),
+        **task.class_scores(logits, labels, groups),
         "versions": _versions(),
     }
     return Outcome(logits, result)

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from netlib.data.index import LABEL_SEPARATOR
-from netlib.tasks.intervals import resampled_weights, resampling_interval, wilson_interval
-from netlib.tasks.task import Task
+from netlib.tasks.intervals import resampled_weights, resampling_interval
+from netlib.tasks.task import Task, tally
 
 EVEN = 0.5
 FEWEST_FOR_A_THRESHOLD = 5  # validation images with the class, and without it
@@ -68,23 +68,21 @@ class MultiLabel(Task):
         sure = np.where(named, chances, 1 - chances).prod(1)
         return [*map(LABEL_SEPARATOR.join, names)], sure.tolist()
 
-    def scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
-        right, wanted = self.hits(logits, targets), self.indicators(targets).double()
+    def _own_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+        wanted = self.indicators(targets).double()
         precisions, f1s = self._by_class(logits, targets, np.ones((1, len(targets))))
         loss = functional.binary_cross_entropy_with_logits(logits.double(), wanted, reduction="sum")
         return {
             "map": float(_mean(precisions)[0]),
             "f1": float(_mean(f1s)[0]),
-            "accuracy": float(right.mean()),
-            "count": len(targets),
-            "correct": int(right.sum()),
-            "interval": wilson_interval(int(right.sum()), len(targets)),
             "loss": loss.item() / len(targets),
         }
 
-    def class_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
-        precisions, f1s = self._by_class(logits, targets, resampled_weights(len(targets)))
-        named = self._named(logits)
+    def class_scores(
+        self, logits: Tensor, targets: np.ndarray, groups: np.ndarray
+    ) -> dict[str, Any]:
+        precisions, f1s = self._by_class(logits, targets, resampled_weights(groups))
+        named, having = self._named(logits), [groups[column > 0] for column in targets.T]
         hits, support, claimed = (
             self.count(v).tolist() for v in (named & (targets > 0), targets, named)
         )
@@ -94,9 +92,9 @@ class MultiLabel(Task):
                 "precision": hits[at] / max(1, claimed[at]),
                 "recall": hits[at] / max(1, support[at]),
                 "f1": 2 * hits[at] / max(1, claimed[at] + support[at]),
-                "f1_interval": resampling_interval(f1s[:, at], support[at]),
+                "f1_interval": resampling_interval(f1s[:, at], having[at]),
                 "average_precision": float(np.nan_to_num(precisions[0, at])),
-                "average_precision_interval": resampling_interval(precisions[:, at], support[at]),
+                "average_precision_interval": resampling_interval(precisions[:, at], having[at]),
                 "threshold": self._thresholds[at],
                 "count": support[at],
             }
@@ -105,8 +103,8 @@ class MultiLabel(Task):
         return {
             "per_class": per_class,
             "confusion": None,
-            "map_interval": resampling_interval(_mean(precisions), len(targets)),
-            "f1_interval": resampling_interval(_mean(f1s), len(targets)),
+            "map_interval": resampling_interval(_mean(precisions), groups),
+            "f1_interval": resampling_interval(_mean(f1s), groups),
         }
 
     def merit(self, scores: Mapping[str, Any]) -> float:
@@ -127,8 +125,7 @@ class MultiLabel(Task):
         low, high = scores["map_interval"]
         return (
             f"{scores[prefix + 'map']:.2%} (95% interval {low:.1%} to {high:.1%}), "
-            f"F1 {scores[prefix + 'f1']:.2%}; every label right on "
-            f"{scores[prefix + 'correct']} of {scores[prefix + 'count']}"
+            f"F1 {scores[prefix + 'f1']:.2%}; every label right on {tally(scores, prefix)}"
         )
 
     @property

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlib.tasks.intervals import wilson_interval
-from netlib.tasks.task import Task
+from netlib.tasks.task import Task, tally
 
 MAX_CONFUSION_CLASSES = 1000
 
@@ -52,15 +51,11 @@ class SingleLabel(Task):
         confidence, predicted = self.probabilities(logits).max(1)
         return [self.classes[at] for at in predicted.tolist()], confidence.tolist()
 
-    def scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+    def _own_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
         wanted, right = torch.from_numpy(targets), self.hits(logits, targets)
         support = np.bincount(targets)
         recalls = np.bincount(targets, right)[support > 0] / support[support > 0]
         scores = {
-            "accuracy": float(right.mean()),
-            "count": len(targets),
-            "correct": int(right.sum()),
-            "interval": wilson_interval(int(right.sum()), len(targets)),
             "balanced_accuracy": float(recalls.mean()),
             # In fp64, where the loss of finite logits cannot overflow.
             "loss": functional.cross_entropy(logits.double(), wanted).item(),
@@ -70,7 +65,9 @@ class SingleLabel(Task):
             scores["top5_accuracy"] = among_five.double().mean().item()
         return scores
 
-    def class_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+    def class_scores(
+        self, logits: Tensor, targets: np.ndarray, groups: np.ndarray
+    ) -> dict[str, Any]:
         """Precision, recall and F1 per class (0 where undefined), and the confusion matrix."""
         predicted, size = logits.argmax(1).numpy(), len(self.classes)
         hits, support, claimed = (
@@ -104,9 +101,8 @@ class SingleLabel(Task):
         return f"{scores['accuracy']:.2%}{balanced}"
 
     def headline(self, scores: Mapping[str, Any], prefix: str = "") -> str:
-        accuracy, correct, count, (low, high), balanced = (
-            scores[prefix + key]
-            for key in ("accuracy", "correct", "count", "interval", "balanced_accuracy")
+        accuracy, (low, high), balanced = (
+            scores[prefix + key] for key in ("accuracy", "interval", "balanced_accuracy")
         )
-        line = f"{accuracy:.2%} ({correct} of {count}; 95% interval {low:.1%} to {high:.1%})"
+        line = f"{accuracy:.2%} ({tally(scores, prefix)}; 95% interval {low:.1%} to {high:.1%})"
         return f"{line}, balanced {balanced:.2%}" if self.skewed else line

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from netlib.tasks.intervals import share_right
+
 SKEW = 2  # the largest class has at least this many times the images of the smallest
 CALIBRATION_ROWS = 5000
 
@@ -72,11 +74,20 @@ class Task(ABC):
         """Each image's label as text, and the confidence in it."""
 
     @abstractmethod
-    def scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
-        """Over all images. They include `accuracy`, `loss` and all that are `logged`."""
+    def _own_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
+        """`loss` and all others that are `logged`, but for `accuracy`."""
+
+    def scores(
+        self, logits: Tensor, targets: np.ndarray, groups: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        """Over all images. Those with the same number in `groups` count as one in an interval."""
+        groups = np.arange(len(targets)) if groups is None else groups
+        return share_right(self.hits(logits, targets), groups) | self._own_scores(logits, targets)
 
     @abstractmethod
-    def class_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]: ...
+    def class_scores(
+        self, logits: Tensor, targets: np.ndarray, groups: np.ndarray
+    ) -> dict[str, Any]: ...
 
     @abstractmethod
     def merit(self, scores: Mapping[str, Any]) -> float:
@@ -114,3 +125,9 @@ class Task(ABC):
     @abstractmethod
     def headline(self, scores: Mapping[str, Any], prefix: str = "") -> str:
         """For the result, with its interval."""
+
+
+def tally(scores: Mapping[str, Any], prefix: str) -> str:
+    count = scores[prefix + "count"]
+    groups = scores.get(prefix + "groups", count)
+    return f"{scores[prefix + 'correct']} of {count}" + f" in {groups} groups" * (groups < count)

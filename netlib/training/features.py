@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import nn
 
 from netlib.base.files import building, digest, stamp, write_text, writing_to
 from netlib.config.settings import cache_folder
@@ -19,6 +21,15 @@ FEATURES_VERSION = 2  # raise it when the same inputs would give other features
 
 
 def cached_features(setup: Setup, model: Classifier, job: Job) -> np.ndarray:
+    """What the frozen part hands to the trained one."""
+    top = model.trained_part().modules()
+    width = next(layer.in_features for layer in top if isinstance(layer, torch.nn.Linear))
+    return cached_outputs(setup, model, job, Classifier.frozen_part, width)
+
+
+def cached_outputs(
+    setup: Setup, model: Classifier, job: Job, part: Callable[[Classifier], nn.Module], width: int
+) -> np.ndarray:
     """One row for each image of the index, so that any split or seed can reuse them."""
     settings, spec, images = setup.settings, setup.spec, setup.dataset.images
     key = digest(
@@ -26,6 +37,7 @@ def cached_features(setup: Setup, model: Classifier, job: Job) -> np.ndarray:
             FEATURES_VERSION,
             images.identity,
             setup.start.fingerprint(model),
+            part.__name__,
             spec.name,
             spec.image_size,
             spec.mean,
@@ -35,8 +47,6 @@ def cached_features(setup: Setup, model: Classifier, job: Job) -> np.ndarray:
     )
     folder = cache_folder(settings.cache_dir) / "features" / key
     path = folder / "features"
-    top = model.trained_part().modules()
-    width = next(layer.in_features for layer in top if isinstance(layer, torch.nn.Linear))
     count, row_bytes = len(setup.dataset.labels), 4 * width
 
     done = min(job.gather(stamp(path)[0] // row_bytes))
@@ -49,7 +59,7 @@ def cached_features(setup: Setup, model: Classifier, job: Job) -> np.ndarray:
             path.touch()
             source = f"{setup.dataset.index.root} through {spec.name} at {spec.image_size} px"
             write_text(folder / "state.json", json.dumps({"source": source}))
-        backbone = model.for_inference(DTYPES[settings.precision], job.device).frozen_part()
+        backbone = part(model.for_inference(DTYPES[settings.precision], job.device))
         scorer = Scorer(backbone, job, settings.precision, spec.image_size)
         pixels = Feed(images.pixels, job.device, resident=False, size=spec.image_size)
         for features in scorer.rounds(pixels, np.arange(done, count)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from netlib.config.transfer import Evidence
 from netlib.data.feed import Feed
@@ -19,6 +19,7 @@ from netlib.runtime.job import Job
 from netlib.tasks.intervals import advantage
 from netlib.training.ridge import Ridge, fit_ridge
 from netlib.training.setup import Setup
+from netlib.training.taps import Taps
 
 SAMPLE, LEAST_PER_CLASS = 2048, 4  # of the training images
 MIDDLE = (2, 3)  # stages after which features are taken, and after which a run may freeze
@@ -32,27 +33,6 @@ class FittedHead(NamedTuple):
     evidence: Evidence
 
 
-class _Taps(nn.Module):
-    """The outputs of several of a chain's parts, side by side. Maps are pooled unless `whole`."""
-
-    def __init__(self, parts: list[nn.Module], taps: Sequence[int], whole: Sequence[int]) -> None:
-        super().__init__()
-        self.parts, self._taps, self._whole = nn.ModuleList(parts[: max(taps) + 1]), taps, whole
-        self.shapes: dict[int, tuple[int, ...]] = {}
-
-    def forward(self, values: Tensor) -> Tensor:
-        outputs = []
-        for at, part in enumerate(self.parts):
-            values = part(values)
-            if at in self._taps:
-                output = values.float().movedim(1, -1)
-                if output.ndim == 4 and at not in self._whole:
-                    output = output.mean((1, 2))
-                self.shapes[at] = output.shape[1:]
-                outputs.append(output.flatten(1))
-        return torch.cat(outputs, 1)
-
-
 class Probe:
     """Ask it before `model` has been trained. Nothing is computed until then."""
 
@@ -60,7 +40,7 @@ class Probe:
         """`keep` are the numbers of frozen stages for which `maps` may be called."""
         self._setup, self._model, self._job = setup, model, job
         train, val = setup.dataset.rows["train"], setup.dataset.rows["val"]
-        self._fitted = _sample(train, setup.dataset.kinds, setup.settings.seed)
+        self._fitted = fitting_sample(train, setup.dataset.kinds, setup.settings.seed)
         self._rows = np.concatenate([self._fitted, val])
         self.can_keep = (len(train) + len(val)) * setup.settings.image_size**2 <= MOST_KEPT_PIXELS
         self._keep = keep if self.can_keep else ()
@@ -102,7 +82,7 @@ class Probe:
     ) -> dict[int, np.ndarray]:
         settings, job = self._setup.settings, self._job
         frozen = self._model.for_inference(DTYPES[settings.precision], job.device)
-        network = _Taps(frozen.parts(), taps, whole)
+        network = Taps(frozen.parts(), taps, whole)
         scorer = Scorer(network, job, settings.precision, settings.image_size)
         pixels = self._setup.dataset.images.pixels
         feed = Feed(pixels, job.device, resident=False, size=settings.image_size)
@@ -140,7 +120,9 @@ class Probe:
         return FittedHead(weight, bias, held_out[count:].clone(), evidence)
 
 
-def _sample(rows: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+def fitting_sample(
+    rows: np.ndarray, labels: np.ndarray, seed: int, count: int = SAMPLE
+) -> np.ndarray:
     """At random, and a few of every class however rare."""
     shuffled = np.random.default_rng(seed).permutation(rows)
-    return np.union1d(shuffled[:SAMPLE], first_of_each_class(shuffled, labels, LEAST_PER_CLASS))
+    return np.union1d(shuffled[:count], first_of_each_class(shuffled, labels, LEAST_PER_CLASS))

@@ -1,6 +1,7 @@
 """All that is settled before the first step: settings, data, task and a way to make the model."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -10,14 +11,17 @@ from netlib.base.parallel import interruptibly
 from netlib.config.recipes import Device, resolve
 from netlib.config.settings import Given, Settings, cache_folder, data_folder
 from netlib.data.cache import cached_images
+from netlib.data.copies.families import Copies, find_copies
 from netlib.data.dataset import Dataset, split_dataset
 from netlib.data.decode import VIEWED, Shape
+from netlib.data.exclusion import excluded_rows
 from netlib.data.index import Index
 from netlib.data.outline import outline_of
 from netlib.data.sources.named import with_arc_split
 from netlib.data.sources.reading import Reading
 from netlib.data.sources.recognise import index_of
 from netlib.data.split import SplitRule
+from netlib.data.store import ImageStore
 from netlib.models.classifier import Classifier
 from netlib.models.earlier import EarlierBackbone, EarlierRun
 from netlib.models.hub import earlier_model, find_weights
@@ -45,14 +49,28 @@ class Setup:
 
     @classmethod
     def of(
-        cls, index: Index, settings: Settings, function: NetworkFunction | None, job: Job
+        cls,
+        index: Index,
+        settings: Settings,
+        function: NetworkFunction | None,
+        job: Job,
+        copies: Copies | None = None,
     ) -> Self:
-        """Decode and split. `function` makes the user's own network."""
-        start = _start(settings, function, job)
-        refuse_too_large(settings, function, index, job)
-        dataset = _dataset(index, settings, start, job)
-        task = task_for(dataset.classes, dataset.labels[dataset.rows["train"]])
-        return cls(settings, dataset, task, start, _spec(settings, dataset, task, start))
+        """Decode and split, in all processes. `function` makes the user's own network.
+
+        A run that goes on brings the `copies` that it found, and so keeps its splits.
+        """
+        with job.together(slow=True):
+            start = _start(settings, function, job)
+            refuse_too_large(settings, function, index, job)
+            images = _images(index, settings, start, job)
+            if job.is_main and settings.near_copies and not copies:
+                copies = find_copies(images, job.observer)
+        copies = job.from_main(copies)
+        with job.together(slow=True):
+            dataset = _dataset(images, copies, settings, start, job)
+            task = task_for(dataset.classes, dataset.labels[dataset.rows["train"]])
+            return cls(settings, dataset, task, start, _spec(settings, dataset, task, start))
 
     def with_settings(self, **changes: object) -> Self:
         """For those that leave the images and the network as they are."""
@@ -120,7 +138,7 @@ def _start(settings: Settings, function: NetworkFunction | None, job: Job) -> St
     return Pretrained(file, settings.weights)
 
 
-def _dataset(index: Index, settings: Settings, start: Start, job: Job) -> Dataset:
+def _images(index: Index, settings: Settings, start: Start, job: Job) -> ImageStore:
     if settings.split == "arc":
         index = with_arc_split(index, settings.seed)
     cache = cache_folder(settings.cache_dir)
@@ -128,12 +146,20 @@ def _dataset(index: Index, settings: Settings, start: Start, job: Job) -> Datase
     shape = start.shape(
         Shape(settings.image_size, fit=settings.fit, interpolation=settings.interpolation)
     )
-    images = cached_images(index, shape, cache, threads, job.observer)
+    return cached_images(index, shape, cache, threads, job.observer)
+
+
+def _dataset(
+    images: ImageStore, copies: Copies | None, settings: Settings, start: Start, job: Job
+) -> Dataset:
     shares = settings.val_fraction, settings.test_fraction
     rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
-    # These keep no score, and their sample may hold nothing but images that are learnt.
-    learnt = None if settings.overfit or settings.profile else start.learnt(images, job.observer)
-    return split_dataset(images, rule, job.observer, learnt)
+    if settings.overfit or settings.profile:  # they keep no score, and have only a small sample
+        return split_dataset(images, rule, job.observer)
+    table = settings.exclude
+    excluded = excluded_rows(images.index, Path(table), job.observer) if table else set()
+    learnt = start.learnt(images, job.observer)
+    return split_dataset(images, rule, job.observer, learnt, copies, excluded)
 
 
 def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spec:

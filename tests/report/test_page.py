@@ -1,17 +1,12 @@
 """The report, on a run whose names try to be more than text."""
 
 import base64
-import json
-import os
 import re
-import shutil
-import subprocess
 from xml.etree import ElementTree
-
-import pytest
 
 from netlib import Predictor
 from netlib.runs import run as running
+from tests.browser import pictures_loaded
 from tests.support import (
     QUICK,
     fit,
@@ -26,28 +21,9 @@ def test_names_stay_text_in_the_report(trained):
     assert {"Loss", "Accuracy", "Learning rate"} <= set(ElementTree.fromstring(curves).itertext())
 
 
-def test_in_a_browser_every_picture_loads_with_no_request(trained, tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("needs chromium")
+def test_in_a_browser_every_picture_loads_with_no_request(trained):
     page = (trained / "report.html").read_text()
-    probe = """<script>onload = () => document.title = JSON.stringify([
-        document.images.length,
-        [...document.images].filter(image => image.naturalWidth > 0).length,
-        performance.getEntriesByType("resource").length])</script>"""
-    # Without the page's own policy, which would block the probe and hide any request.
-    unguarded = re.sub('<meta http-equiv="Content-Security-Policy"[^>]*>', probe, page)
-    (tmp_path / "probe.html").write_text(unguarded)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync" + " --no-sandbox" * (os.geteuid() == 0)
-    command = [
-        browser,
-        *flags.split(),
-        f"--user-data-dir={tmp_path}/profile",
-        "--dump-dom",
-        "probe.html",
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    pictures, loaded, requests = json.loads(re.search("<title>(.*)</title>", dom)[1])
-    assert pictures == loaded > 12 and requests == 0
+    assert pictures_loaded(trained / "report.html") > 12
     assert {address[:5] for address in re.findall('(?:src|href)="([^"]*)', page)} == {"data:"}
 
 

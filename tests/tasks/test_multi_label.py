@@ -47,7 +47,10 @@ def test_scores_equal_scikit_learn_s(seed):
 def test_the_interval_holds_the_true_map_about_as_often_as_it_says():
     task = MultiLabel("abcd")
     truth = task.scores(*drawn(0, 50_000))["map"]
-    intervals = (task.class_scores(*drawn(seed, 150))["map_interval"] for seed in range(1, 101))
+    intervals = (
+        task.class_scores(*drawn(seed, 150), np.arange(150))["map_interval"]
+        for seed in range(1, 101)
+    )
     assert 88 <= sum(low <= truth <= high for low, high in intervals) < 100
 
 
@@ -55,7 +58,7 @@ def test_a_perfect_score_has_an_interval_and_an_absent_class_has_no_part_in_the_
     targets = np.array([[1, 0, 0], [0, 1, 0]] * 5, np.uint8)
     logits, task = torch.from_numpy(targets * 2.0 - 1), MultiLabel("abc")
     assert task.scores(logits, targets)["map"] == 1
-    scores = task.class_scores(logits, targets)
+    scores = task.class_scores(logits, targets, np.arange(len(targets)))
     assert scores["map_interval"][0] < 0.75
     json.dumps(scores, allow_nan=False)
 
@@ -177,3 +180,10 @@ def test_a_probe_starts_it_and_arrays_feed_it(resnet18_weights):
 def test_a_single_label_model_refuses_multi_label_data(trained, posters):
     with pytest.raises(UserError, match="The data is multi-label"):
         netlib("evaluate", trained, "--data", posters)
+
+
+def test_copies_of_the_images_do_not_narrow_the_intervals():
+    task, (logits, targets), once = MultiLabel("abcd"), drawn(1, 60), np.arange(60)
+    copied = logits.repeat(5, 1), np.tile(targets, (5, 1)), np.tile(once, 5)
+    for score, key in ((task.scores, "interval"), (task.class_scores, "map_interval")):
+        assert score(*copied)[key] == pytest.approx(score(logits, targets, once)[key], abs=1e-5)

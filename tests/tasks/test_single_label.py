@@ -17,7 +17,7 @@ def test_scores_equal_scikit_learn_s(classes, count, seed):
     predicted, every = logits.argmax(1), list(range(classes))
     task = SingleLabel(list(map(str, every)))
     ours = task.scores(torch.tensor(logits), labels)
-    ours |= task.class_scores(torch.tensor(logits), labels)
+    ours |= task.class_scores(torch.tensor(logits), labels, np.arange(len(labels)))
     assert ours["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
     assert ours["balanced_accuracy"] == pytest.approx(
         reference.balanced_accuracy_score(labels, predicted)

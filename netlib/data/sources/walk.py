@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from netlib.base.run_files import IDENTITY, PREDICTIONS, SPLIT
+from netlib.base.run_files import AUDIT, COPIES, IDENTITY, PREDICTIONS, SPLIT, SUSPECTS
 from netlib.data.decode import peek
 from netlib.data.formats.opening import SUFFIXES
 
@@ -33,6 +33,8 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     if real in ancestors:  # a link back up the tree
         return
     ignored = LITTER | RUN_OUTPUTS if _is_run(folder) else LITTER
+    if os.path.exists(f"{folder}/{AUDIT}"):
+        ignored |= {SUSPECTS, COPIES}
     with os.scandir(folder) as listing:
         for item in listing:
             if item.name.startswith(".") or item.name.lower() in ignored:

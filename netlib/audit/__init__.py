@@ -1,0 +1,1 @@
+"""Flaws in labelled images, found without training."""

@@ -1,0 +1,79 @@
+"""From pairs of near-copies, and from names, to families that never grow into one lump."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from netlib.base.observer import Observer
+from netlib.data.copies.pairs import similar_pairs
+from netlib.data.linked import Linked
+from netlib.data.store import ImageStore
+
+ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{8,}(?:\.\w+)?$")
+SMALL_FAMILY, SMALL_SHARE = 12, 0.1  # images, and their share of all
+# A larger one is a lump past these shares: its images are more likely of one kind than of one
+# source, and no split could be made around it.
+MOST_OF_A_CLASS, MOST_OF_ALL = 0.5, 0.25
+MOST_DOUBTFUL = 200
+
+
+@dataclass(frozen=True)
+class Copies:
+    """By row of the index."""
+
+    families: list[list[int]] = field(default_factory=list)
+    doubtful: list[list[int]] = field(default_factory=list)  # pairs left apart, most alike first
+
+    def among(self, rows: Sequence[int]) -> list[list[int]]:
+        """The families of two or more of `rows`, by their positions in it."""
+        places = {row: at for at, row in enumerate(rows)} if self.families else {}
+        parts = ([places[row] for row in family if row in places] for family in self.families)
+        return [part for part in parts if len(part) > 1]
+
+
+def find_copies(images: ImageStore, observer: Observer) -> Copies:
+    pairs = similar_pairs(images, observer)
+    links = [*_named_alike(images.index.names(range(len(images.digests)))), *pairs.sure.tolist()]
+    linked = join(links, images.index.kinds(), [entry.split for entry in images.index.entries])
+    apart = (
+        list(pair)
+        for pair in (*links, *pairs.doubtful[: 10 * MOST_DOUBTFUL].tolist())
+        if linked.leader(pair[0]) != linked.leader(pair[1])
+    )
+    families = [family for family in linked.sets() if len(family) > 1] if links else []
+    return Copies(families, list(apart)[:MOST_DOUBTFUL])
+
+
+def join(links: Sequence[Sequence[int]], labels: Sequence[str], splits: Sequence[str]) -> Linked:
+    """`links` are pairs of rows, the strongest first.
+
+    Of a lump, only small pieces are kept, and none across the `splits` that the data gives.
+    """
+    whole, sizes, lumps = Linked(len(labels)), Counter(labels), set()
+    small = min(SMALL_FAMILY, SMALL_SHARE * len(labels))
+    for one, other in links:
+        whole.join(one, other)
+    for family in whole.sets() if links else ():
+        if len(family) > max(2, small):
+            main, count = Counter(labels[row] for row in family).most_common(1)[0]
+            if count > MOST_OF_A_CLASS * sizes[main] or len(family) > MOST_OF_ALL * len(labels):
+                lumps.update(family)
+    if not lumps:
+        return whole
+    cut = Linked(len(labels))
+    for one, other in links:
+        if one not in lumps:
+            cut.join(one, other)
+        elif splits[one] == splits[other]:
+            cut.join(one, other, min(small, SMALL_SHARE * sizes[labels[one]]))
+    return cut
+
+
+def _named_alike(names: Sequence[str]) -> list[list[int]]:
+    """Roboflow names each augmented copy after its source."""
+    by_source = defaultdict(list)
+    for row, name in enumerate(names):
+        if ".rf." in name and (match := ROBOFLOW.search(name)):
+            by_source[match[1]].append(row)
+    return [[rows[0], row] for rows in by_source.values() for row in rows[1:]]

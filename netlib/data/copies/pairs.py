@@ -1,0 +1,130 @@
+"""Pairs of near-copies: far more like each other than like the images that merely resemble them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from netlib.base.files import atomic, building
+from netlib.base.observer import Observer
+from netlib.data.copies.likeness import VIEWS, differences, sketches
+from netlib.data.copies.search import Neighbours
+from netlib.data.linked import Linked
+from netlib.data.store import ImageStore
+
+PAIRS_VERSION = 1  # raise it when the same thumbnails would give other pairs
+NEIGHBOURS, RIVAL_RANKS = 12, (7, 11)  # the rivals show how alike unrelated images get
+OTHER_VIEWS_NEIGHBOURS = 3
+LEAST_COSINE, NEARER = (
+    0.85,
+    0.6,
+)  # of a sketch that is worth aligning, and beside the last neighbour
+# A copy's difference is under this share of its rivals'. The more distinctive an image, the more
+# damage it can take and still be known, so the share grows with the square of theirs.
+LEAST_SHARE, MOST_SHARE, MOST_APART = 0.15, 0.5, 0.3
+DOUBT = 1.5  # times that limit
+BURST_COSINE, BURST_APART, BURST_CORE, MOST_IN_A_BURST = 0.83, 0.05, 0.8, 0.25
+LEAST_FRAME_AREA = 40**2  # smaller images of one kind can be as alike as frames
+SEARCHED_AT_ONCE, ALIGNED_AT_ONCE = 4096, 256
+
+Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
+
+
+class Pairs(NamedTuple):
+    """Each is N x 2 rows, the most alike first."""
+
+    sure: np.ndarray
+    doubtful: np.ndarray
+
+
+def similar_pairs(images: ImageStore, observer: Observer) -> Pairs:
+    path = images.folder / f"pairs-{PAIRS_VERSION}.npz"
+    with building(images.folder, observer):
+        if not path.exists():
+            distinct = np.unique(images.digests, return_index=True)[1]
+            rows = np.setdiff1d(distinct, [*images.unreadable])
+            thumbnails = images.thumbnails
+            found = pairs_among(lambda at: thumbnails[rows[at]], images.areas[rows], observer)
+            with atomic(path) as scratch, scratch.open("wb") as file:
+                np.savez(file, sure=rows[found.sure], doubtful=rows[found.doubtful])
+        with np.load(path) as file:
+            return Pairs(**file)
+
+
+def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -> Pairs:
+    if len(areas) < 2:
+        return Pairs(*np.zeros((2, 0, 2), int))
+
+    def measured(matches: np.ndarray) -> np.ndarray:
+        values = np.ones(len(matches))
+        for part in _parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE):
+            rows, others, turns = matches[part].T
+            values[part] = differences(thumbnails(rows), thumbnails(others), turns)
+            observer.check_stop()
+        return values
+
+    cosines, matches = _neighbours(thumbnails, len(areas), observer)
+    crowded = (cosines[:, -1] >= BURST_COSINE) & (areas >= LEAST_FRAME_AREA)
+    bursting = _in_bursts(crowded, matches[..., 1])
+    reach = np.minimum(NEARER * (1 - cosines[:, -1:]), 1 - LEAST_COSINE)
+    candidates = matches[(1 - cosines <= reach) | bursting[:, None]]
+    candidates = candidates[np.unique(np.sort(candidates[:, :2]), True, axis=0)[1]]
+    apart = measured(candidates)
+    order = np.argsort(apart, kind="stable")[: (apart < MOST_APART).sum()]
+    pairs, apart = candidates[order, :2].astype(int), apart[order]
+
+    rows, places = np.unique(pairs, return_inverse=True)
+    rivals = measured(matches[rows][:, RIVAL_RANKS].reshape(-1, 3)).reshape(-1, len(RIVAL_RANKS))
+    usual = rivals[places].min((1, 2)).clip(0, 1)
+    limit = usual * np.maximum(LEAST_SHARE, MOST_SHARE * usual**2)
+    limit = np.maximum(limit, BURST_APART * bursting[pairs].any(1))
+    return Pairs(pairs[apart <= limit], pairs[(limit < apart) & (apart <= DOUBT * limit)])
+
+
+def _neighbours(
+    thumbnails: Thumbnails, count: int, observer: Observer
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, its sketch's highest cosines, and the match of each: row, other row, turn."""
+    parts = _parts(np.arange(count), SEARCHED_AT_ONCE)
+    index = Neighbours(np.concatenate([sketches(thumbnails(rows))[:, 0] for rows in parts]))
+    wanted = [1 + NEIGHBOURS, *[OTHER_VIEWS_NEIGHBOURS] * (len(VIEWS) - 1)]
+    turns = np.repeat([turn for turn, *_ in VIEWS], wanted)
+    best = np.empty((count, NEIGHBOURS), np.float32)
+    matches = np.empty((count, NEIGHBOURS, 3), np.int32)
+    for rows in parts:
+        views = sketches(thumbnails(rows), len(VIEWS)).swapaxes(0, 1)
+        answers = zip(*map(index.of, views, wanted), strict=True)
+        cosines, others = (np.concatenate(by_view, 1) for by_view in answers)
+        # Each other image counts once, under its best view.
+        by_other = np.argsort(4 * others - cosines, 1)
+        cosines, others = (np.take_along_axis(v, by_other, 1) for v in (cosines, others))
+        spare = (np.diff(others, prepend=-1) == 0) | (others == rows[:, None])
+        cosines[spare] = others[spare] = -1
+        ranks = np.argsort(-cosines, 1)[:, :NEIGHBOURS]
+        best[rows], *match = (
+            np.take_along_axis(values, ranks, 1) for values in (cosines, others, turns[by_other])
+        )
+        matches[rows] = np.stack(np.broadcast_arrays(rows[:, None], *match), 2)
+        observer.progress("Finding copies", rows[-1] + 1, count)
+        observer.check_stop()
+    return best, matches
+
+
+def _in_bursts(crowded: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """In a long burst of frames the rivals are copies too, so it needs other evidence.
+
+    It is a crowd that stands apart, where a crowd of mere look-alikes thins out at its edges.
+    """
+    linked = Linked(len(crowded))
+    for row in np.flatnonzero(crowded).tolist():
+        for other in others[row].tolist():
+            linked.join(row, other)
+    crowds = np.array([*map(linked.leader, range(len(crowded)))])
+    sizes, cores = np.bincount(crowds)[crowds], np.bincount(crowds, crowded)[crowds]
+    return np.asarray(
+        crowded & (cores >= BURST_CORE * sizes) & (sizes <= MOST_IN_A_BURST * len(crowds))
+    )
+
+
+def _parts(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[at : at + size] for at in range(0, len(rows), size)]

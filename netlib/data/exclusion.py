@@ -1,0 +1,41 @@
+"""The images that a table names for leaving out, as in an audit's suspects.csv."""
+
+import os
+from pathlib import Path
+
+from netlib.base.errors import UserError, counted, first_few
+from netlib.base.observer import Observer
+from netlib.data.index import Index
+from netlib.data.sources.columns import locate
+from netlib.data.sources.reading import Reading
+from netlib.data.sources.table import READERS
+
+
+def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
+    if not (table.is_file() and table.suffix.lower() in READERS):
+        raise UserError(f"--exclude takes a table with a column of paths, and {table} is none.")
+    by_name = {entry.name: row for row, entry in enumerate(index.entries)}
+
+    def row_of(cell: str) -> int | None:
+        """By the end of its path, since the data may have moved, but not if its size differs."""
+        parts = cell.replace("\\", "/").split("/")
+        for name in (cell, *("/".join(parts[at:]) for at in range(len(parts)))):
+            if (row := by_name.get(name)) is not None:
+                own = index.path(row)
+                there = os.path.isabs(cell) and os.path.exists(cell) and os.path.exists(own)
+                return row if not there or os.path.getsize(cell) == os.path.getsize(own) else None
+        return None
+
+    def exists(cell: str) -> bool:
+        return row_of(cell) is not None
+
+    sheet = READERS[table.suffix.lower()](table, Reading(), exists)
+    cells = [*filter(None, sheet[locate(sheet, Reading(), exists).path])]
+    rows = {row for row in map(row_of, cells) if row is not None}
+    if unknown := [cell for cell in cells if not exists(cell)]:
+        absent = f"{counted(len(unknown), 'image')} that the data lacks: {first_few(unknown)}"
+        if not rows:
+            raise UserError(f"{table} names only {absent}.")
+        observer.notice(f"{table} names {absent}")
+    observer.notice(f"Left out the {counted(len(rows), 'image')} in {table}, from every split.")
+    return rows
