@@ -24,16 +24,17 @@ export NETLIB_ADDRESS NETLIB_PORT=${NETLIB_PORT:-$((20000 + SLURM_JOB_ID % 10000
 
 # Runs once on each node, with the training options as its arguments.
 on_node() {
-    local gpus per_node several=()
+    local gpus per_node
     gpus=$(tr , '\n' <<<"${CUDA_VISIBLE_DEVICES:-}" | grep -cE '^([0-9]|GPU-|MIG-)' || true)
     per_node=${NETLIB_PROCESSES_PER_NODE:-$((gpus ? gpus : 1))}
     ((gpus)) || export ACCELERATE_USE_CPU=true CUDA_VISIBLE_DEVICES=
     export NETLIB_CACHE_DIR=${NETLIB_CACHE_DIR:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/netlib-$UID-$SLURMD_NODENAME}
-    if ((per_node * SLURM_JOB_NUM_NODES > 1)); then
-        several=(--multi_gpu --machine_rank "$SLURM_NODEID"
-            --main_process_ip "$NETLIB_ADDRESS" --main_process_port "$NETLIB_PORT")
-    fi
-    exec accelerate launch --quiet "${several[@]}" --num_machines "$SLURM_JOB_NUM_NODES" \
+    # Left to itself, the launcher would cut the warning period to 5 s, or 30 s for several processes.
+    ((per_node * SLURM_JOB_NUM_NODES > 1)) || exec netlib-train "$@"
+    export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-3600}
+    exec accelerate launch --quiet --multi_gpu --num_machines "$SLURM_JOB_NUM_NODES" \
+        --machine_rank "$SLURM_NODEID" --main_process_ip "$NETLIB_ADDRESS" \
+        --main_process_port "$NETLIB_PORT" \
         --num_processes $((per_node * SLURM_JOB_NUM_NODES)) -m netlib.train "$@"
 }
 

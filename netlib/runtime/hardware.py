@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import re
 import resource
 import shutil
 import sys
@@ -12,6 +13,9 @@ from pathlib import Path
 import psutil
 import torch
 
+from netlib.base.errors import UserError
+
+DRIVER_FAULTS = ("too old", "driver version is insufficient", "unsupported display driver")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Per batch, by a CPU's precision. Small ones stay in its cache, but Winograd's method needs more.
 CPU_INFERENCE_PIXELS, GPU_INFERENCE_PIXELS = {"bf16": 2**19, "fp32": 2**20}, 2**22
@@ -19,6 +23,26 @@ CPU_INFERENCE_PIXELS, GPU_INFERENCE_PIXELS = {"bf16": 2**19, "fp32": 2**20}, 2**
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def check_card() -> None:
+    """torch passes over a card that it cannot use, and training would crawl on the CPU."""
+    try:
+        torch.cuda.init()
+        major, minor = torch.cuda.get_device_capability(0)
+    except (AssertionError, RuntimeError) as error:
+        if not any(sign in str(error) for sign in DRIVER_FAULTS):
+            return  # there is no card, or this is torch's build for CPUs
+        cause = f"The NVIDIA driver does not suit this torch, built for CUDA {torch.version.cuda}"
+    else:
+        built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+        if min(map(int, built), default=0) <= 10 * major + minor:
+            return
+        cause = f"This torch has no kernels for the {torch.cuda.get_device_name(0)}"
+    raise UserError(
+        f"{cause}. Install a build of torch and torchvision for an older CUDA, such as cu126, or "
+        "set CUDA_VISIBLE_DEVICES= to train on the CPU."
+    )
 
 
 def native_precision(device: torch.device) -> str:

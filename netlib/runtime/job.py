@@ -10,7 +10,8 @@ from accelerate.utils import parse_flag_from_env
 
 from netlib.base.errors import counted
 from netlib.base.observer import Observer
-from netlib.runtime.hardware import device_name, tune
+from netlib.runtime.hardware import check_card, device_name, tune
+from netlib.runtime.launcher import name_interface
 from netlib.runtime.process import seconds_from
 from netlib.runtime.stopping import StopWatch
 from netlib.runtime.team import Team
@@ -22,13 +23,17 @@ SLOW_PHASE = timedelta(hours=48)  # a download, a cache build on another node
 class Job(Team):
     def __init__(self, threads: int, watch: StopWatch) -> None:
         timeout = timedelta(seconds=seconds_from("NETLIB_RANK_TIMEOUT", 600))
-        # Without cpu=True, Accelerate would make each CPU process a main process of its own.
-        cpu = not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
+        cpu = parse_flag_from_env("ACCELERATE_USE_CPU")
+        if not cpu and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            check_card()
+        cpu = cpu or not torch.cuda.is_available()
         self.processes_on_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         sharing = {}
         if not cpu and self.processes_on_node > torch.cuda.device_count():
             # NCCL refuses two processes on one card, and Accelerate would give each its own.
             sharing, os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = {"backend": "gloo"}, "true"
+        name_interface()
+        # Without cpu=True, Accelerate would make each CPU process a main process of its own.
         state = PartialState(cpu=cpu, timeout=timeout, **sharing)
         self.terminal = Terminal(silent=not state.is_main_process)
         observer = Observer(self.terminal.notice, self.terminal.progress, watch.check)

@@ -4,8 +4,10 @@ Nothing here imports torch: the thread count must be settled before that happens
 """
 
 import argparse
+import contextlib
 import os
 import re
+import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +70,21 @@ def inspect_launch() -> Launch:
     return Launch(chosen_precision, threads, parent.pid if launched else None)
 
 
+def name_interface() -> None:
+    """gloo goes by the host's name, which often means loopback. Take the route to the main node."""
+    sizes = (os.environ.get(name, "1") for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    if len({*sizes}) == 1 or "GLOO_SOCKET_IFNAME" in os.environ:
+        return
+    with contextlib.suppress(KeyError, OSError):
+        family, *_, address = socket.getaddrinfo(os.environ["MASTER_ADDR"], 1)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(address)  # which sends nothing
+            own = probe.getsockname()[0]
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(entry.address == own for entry in addresses):
+                os.environ["GLOO_SOCKET_IFNAME"] = name
+
+
 def _accelerate_options(words: list[str]) -> dict[str, str]:
     parser = argparse.ArgumentParser(
         add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
@@ -81,6 +98,8 @@ def _accelerate_options(words: list[str]) -> dict[str, str]:
     if not config.is_file() or ("--cpu" in words and "config_file" not in flags):
         return flags
     stored = yaml.load(config.read_bytes(), yaml.BaseLoader)
+    if "config_file" not in flags and stored.get("mixed_precision") == "no":
+        del stored["mixed_precision"]  # `accelerate config default` writes it unasked
     return {key: value for key, value in stored.items() if value not in ("null", "~", "")} | flags
 
 

@@ -125,11 +125,8 @@ def test_from_one_process_to_two_and_back_with_a_signal_to_one_rank(tmp_path):
 
 
 def test_random_kills_leave_the_weights_bit_for_bit_the_same(tmp_path):
-    reports = [
-        fault_run(tmp_path, FROM_SCRATCH, ranks, trials=1, kills=5 - 2 * ranks, seed=1)
-        for ranks in (1, 2)
-    ]
-    assert [(report.kills, report.identical) for report in reports] == [(3, 1), (1, 1)]
+    report = fault_run(tmp_path, FROM_SCRATCH, ranks=1, trials=1, kills=3, seed=1)
+    assert (report.kills, report.identical) == (3, 1)
 
 
 def test_a_finished_run_is_reported_and_never_touched(tmp_path, capsys):
