@@ -27,7 +27,7 @@ def run(options: Namespace) -> int:
         claim(folder)
         try:
             index, settings = index_and_settings(given | {"near_copies": True}, job)
-            setup = Setup.of(index, settings, None, job)
+            setup = Setup.of(index, settings, None, job, scored=False)
             findings = examine(setup, job)
         except Stopped as stop:
             return stop.exit_status

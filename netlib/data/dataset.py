@@ -153,8 +153,12 @@ def split_dataset(
     learnt: np.ndarray | None = None,
     copies: Copies | None = None,
     excluded: Set[int] = frozenset(),
+    scored: bool = True,
 ) -> Dataset:
-    """`learnt` says of each row whether an earlier run trained on it."""
+    """`learnt` says of each row whether an earlier run trained on it.
+
+    Unless the data is to be `scored`, val and test may be empty.
+    """
     index, copies = images.index, copies or Copies()
     rows, skipped = readable_rows(images, observer)
     skipped += [Skipped(index.path(row), "named in --exclude") for row in rows if row in excluded]
@@ -187,11 +191,16 @@ def split_dataset(
     labels, used, strangers = label_rows(index, list(split_of), classes, observer)
     names = np.array([split_of[row] for row in used.tolist()])
     by_split = {split: used[names == split] for split in SPLITS}
-    for split, members in by_split.items():
+    for split, members in by_split.items() if scored else ():
         if not len(members) and known:
             raise UserError(
                 f"No image is left for the {split} split: the earlier run trained on too many of "
                 "them. Add new images, or those that it was validated and tested on."
+            )
+        if not len(members) and any(splits[at] == split for at in dropped):
+            raise UserError(
+                f"No image is left for the {split} split: each is a copy of one in another split. "
+                "netlib audit shows them. Give it other images, or let netlib carve it."
             )
         if not len(members):
             raise UserError(
@@ -199,7 +208,7 @@ def split_dataset(
                 "carving it needs a class with three different images, or three groups."
             )
     tested = index.classes_in(index.entries[row].label for row in by_split["test"].tolist())
-    if untested := [name for name in classes if name not in tested]:
+    if scored and (untested := [name for name in classes if name not in tested]):
         observer.notice(f"The test split has no image of: {first_few(untested)}")
     return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates, copies)
 

@@ -12,7 +12,9 @@ from netlib.data.sources.table import READERS
 
 
 def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
-    if not (table.is_file() and table.suffix.lower() in READERS):
+    if not table.is_file():
+        raise UserError(f"--exclude: there is no file {table}.")
+    if table.suffix.lower() not in READERS:
         raise UserError(f"--exclude takes a table with a column of paths, and {table} is none.")
     by_name = {entry.name: row for row, entry in enumerate(index.entries)}
 
@@ -33,9 +35,11 @@ def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
     cells = [*filter(None, sheet[locate(sheet, Reading(), exists).path])]
     rows = {row for row in map(row_of, cells) if row is not None}
     if unknown := [cell for cell in cells if not exists(cell)]:
-        absent = f"{counted(len(unknown), 'image')} that the data lacks: {first_few(unknown)}"
         if not rows:
-            raise UserError(f"{table} names only {absent}.")
-        observer.notice(f"{table} names {absent}")
+            raise UserError(f"None of the images in {table} is in the data: {first_few(unknown)}")
+        observer.notice(f"Not in the data, though in {table}: {first_few(unknown)}")
     observer.notice(f"Left out the {counted(len(rows), 'image')} in {table}, from every split.")
+    kept = index.classes_in(e.label for row, e in enumerate(index.entries) if row not in rows)
+    if lost := sorted(index.classes_in(index.entries[row].label for row in rows) - kept):
+        observer.notice(f"That leaves no image of: {first_few(lost)}")
     return rows

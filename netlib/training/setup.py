@@ -55,10 +55,12 @@ class Setup:
         function: NetworkFunction | None,
         job: Job,
         copies: Copies | None = None,
+        scored: bool = True,
     ) -> Self:
         """Decode and split, in all processes. `function` makes the user's own network.
 
-        A run that goes on brings the `copies` that it found, and so keeps its splits.
+        A run that goes on brings the `copies` that it found, and so keeps its splits. Data that
+        is not to be `scored` needs no val or test split.
         """
         with job.together(slow=True):
             start = _start(settings, function, job)
@@ -68,7 +70,7 @@ class Setup:
                 copies = find_copies(images, job.observer)
         copies = job.from_main(copies)
         with job.together(slow=True):
-            dataset = _dataset(images, copies, settings, start, job)
+            dataset = _dataset(images, copies, settings, start, job, scored)
             task = task_for(dataset.classes, dataset.labels[dataset.rows["train"]])
             return cls(settings, dataset, task, start, _spec(settings, dataset, task, start))
 
@@ -150,7 +152,12 @@ def _images(index: Index, settings: Settings, start: Start, job: Job) -> ImageSt
 
 
 def _dataset(
-    images: ImageStore, copies: Copies | None, settings: Settings, start: Start, job: Job
+    images: ImageStore,
+    copies: Copies | None,
+    settings: Settings,
+    start: Start,
+    job: Job,
+    scored: bool,
 ) -> Dataset:
     shares = settings.val_fraction, settings.test_fraction
     rule = SplitRule(settings.seed, *shares, settings.fold_numbers())
@@ -159,7 +166,7 @@ def _dataset(
     table = settings.exclude
     excluded = excluded_rows(images.index, Path(table), job.observer) if table else set()
     learnt = start.learnt(images, job.observer)
-    return split_dataset(images, rule, job.observer, learnt, copies, excluded)
+    return split_dataset(images, rule, job.observer, learnt, copies, excluded, scored)
 
 
 def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spec:

@@ -12,6 +12,7 @@ from netlib.audit.oddities import outliers
 from netlib.base.errors import UserError
 from netlib.config import recipes
 from tests.browser import pictures_loaded
+from tests.data.test_copies import save
 from tests.support import QUICK, class_folders, fit, index_at, netlib, rows_of, scene
 from tests.training.test_strategy import SMALL, put_weights
 
@@ -101,6 +102,18 @@ def test_an_audit_is_neither_overwritten_nor_taken_for_data(photos):
     assert {entry.label for entry in index_at(photos, notices).entries} == {*TINTS} and not notices
 
 
+def test_data_too_leaky_to_train_on_is_audited(tmp_path):
+    for n in range(12):
+        for split, side in (("train", 64), ("test", 50)):
+            save(
+                scene(n).resize((side, side)), tmp_path / "data" / split / "ab"[n % 2] / f"{n}.jpg"
+            )
+    with pytest.raises(UserError, match="each is a copy"):
+        fit(tmp_path / "run", *QUICK, "--data", tmp_path / "data")
+    assert audit(tmp_path / "data", tmp_path / "audit") == 0
+    assert len(rows_of(tmp_path / "audit/copies.csv")) == 24
+
+
 def test_several_labels_to_an_image(tmp_path):
     rows = ["path,red,blue"]
     for n in range(80):
@@ -159,7 +172,7 @@ def test_exclude_takes_a_table_as_people_save_it(content, count, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("absent.csv", "is none"), ("other.csv", "names only")]
+    ("name", "cause"), [("absent.csv", "no file"), ("other.csv", "None of the images")]
 )
 def test_exclude_refuses_a_table_that_would_do_nothing(name, cause, tmp_path):
     (tmp_path / "other.csv").write_text("path\ncats/1.jpg\n")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from sklearn.datasets import load_digits
 
 from benchmarks.planted import ALTERATIONS, cropped, mirrored, relit, resized
@@ -83,12 +83,27 @@ def test_a_long_burst_is_one_group(tmp_path):
     assert scenes_by_family(dataset_at(tmp_path)) == [{"0": 30}]
 
 
-def test_data_that_is_all_bursts_has_a_group_for_each(tmp_path):
-    for number in range(200):
+@pytest.mark.parametrize("frames", range(7, 17))
+def test_data_that_is_all_bursts_has_a_group_for_each(frames, tmp_path):
+    for number in range(8 * frames):
         chance = random.Random(number)
-        image = relit(cropped(scene(number % 10), chance), chance)
-        save(image, tmp_path / "ab"[number % 2] / f"{number % 10}-{number}.jpg")
-    assert [[*family.values()] for family in scenes_by_family(dataset_at(tmp_path))] == [[20]] * 10
+        image = relit(cropped(scene(number % 8), chance), chance)
+        save(image, tmp_path / "ab"[number % 2] / f"{number % 8}-{number}.jpg")
+    assert [[*family.values()] for family in scenes_by_family(dataset_at(tmp_path))] == [
+        [frames]
+    ] * 8
+
+
+def test_other_colours_mirrored_classes_and_flat_images_are_no_copies(tmp_path):
+    for number in range(20):
+        grey = scene(number).convert("L")
+        save(ImageOps.colorize(grey, "black", "red"), tmp_path / f"red/{number}.png")
+        save(ImageOps.colorize(grey, "black", "blue"), tmp_path / f"blue/{number}.png")
+        save(scene(50 + number), tmp_path / f"left/{number}.png")
+        save(ImageOps.mirror(scene(50 + number)), tmp_path / f"right/{number}.png")
+        save(Image.new("L", (40, 40), 10 * number), tmp_path / f"flat/{number}.png")
+    copies = dataset_at(tmp_path).copies
+    assert not copies.families and len(copies.doubtful) == 20
 
 
 def test_digits_are_only_alike():

@@ -33,14 +33,17 @@ class Copies:
 
 
 def find_copies(images: ImageStore, observer: Observer) -> Copies:
-    pairs = similar_pairs(images, observer)
-    links = [*_named_alike(images.index.names(range(len(images.digests)))), *pairs.sure.tolist()]
-    linked = join(links, images.index.kinds(), [entry.split for entry in images.index.entries])
-    apart = (
-        list(pair)
-        for pair in (*links, *pairs.doubtful[: 10 * MOST_DOUBTFUL].tolist())
-        if linked.leader(pair[0]) != linked.leader(pair[1])
-    )
+    pairs, entries = similar_pairs(images, observer), images.index.entries
+    links = _named_alike([entry.name for entry in entries])
+    weak: list[list[int]] = []
+    for one, other, turn in pairs.sure.tolist():
+        # One class may be the mirror image of another.
+        (weak if turn and entries[one].label != entries[other].label else links).append(
+            [one, other]
+        )
+    linked = join(links, images.index.kinds(), [entry.split for entry in entries])
+    every = (*links, *weak, *pairs.doubtful[: 10 * MOST_DOUBTFUL, :2].tolist())
+    apart = ([one, other] for one, other in every if linked.leader(one) != linked.leader(other))
     families = [family for family in linked.sets() if len(family) > 1] if links else []
     return Copies(families, list(apart)[:MOST_DOUBTFUL])
 

@@ -63,7 +63,8 @@ def differences(firsts: np.ndarray, seconds: np.ndarray, turns: np.ndarray) -> n
         warp.clamp_(-MOST_SHIFT, MOST_SHIFT)
     a, b, inside = _overlaid(one, other, warp, torch.eye(THUMBNAIL))
     a, b = (_detail(values, inside).flatten(1) for values in (a, b))
-    return (1 - functional.cosine_similarity(a, b)).numpy()
+    # A flat image has no detail but that of rounding, and is like no other.
+    return (1 - functional.cosine_similarity(a, b, eps=THUMBNAIL / 8)).numpy()
 
 
 @functools.cache

@@ -23,15 +23,16 @@ LEAST_COSINE, NEARER = (
 # damage it can take and still be known, so the share grows with the square of theirs.
 LEAST_SHARE, MOST_SHARE, MOST_APART = 0.15, 0.5, 0.3
 DOUBT = 1.5  # times that limit
-BURST_COSINE, BURST_APART, BURST_CORE, MOST_IN_A_BURST = 0.83, 0.05, 0.8, 0.25
+BURST_COSINE, BURST_APART, BURST_CLOSURE, MOST_IN_A_BURST = 0.83, 0.05, 0.9, 0.25
 LEAST_FRAME_AREA = 40**2  # smaller images of one kind can be as alike as frames
+HUE_COSINE, FAINTEST_TINT = 0.6, 3  # the second in levels
 SEARCHED_AT_ONCE, ALIGNED_AT_ONCE = 4096, 256
 
 Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
 
 
 class Pairs(NamedTuple):
-    """Each is N x 2 rows, the most alike first."""
+    """Each is N x 3, the most alike first: two rows, and the turn that lays one on the other."""
 
     sure: np.ndarray
     doubtful: np.ndarray
@@ -45,15 +46,18 @@ def similar_pairs(images: ImageStore, observer: Observer) -> Pairs:
             rows = np.setdiff1d(distinct, [*images.unreadable])
             thumbnails = images.thumbnails
             found = pairs_among(lambda at: thumbnails[rows[at]], images.areas[rows], observer)
+            for pairs in found:
+                pairs[:, :2] = rows[pairs[:, :2]]
+            sure, doubtful = (pairs[_same_hue(images, pairs[:, :2])] for pairs in found)
             with atomic(path) as scratch, scratch.open("wb") as file:
-                np.savez(file, sure=rows[found.sure], doubtful=rows[found.doubtful])
+                np.savez(file, sure=sure, doubtful=doubtful)
         with np.load(path) as file:
             return Pairs(**file)
 
 
 def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -> Pairs:
     if len(areas) < 2:
-        return Pairs(*np.zeros((2, 0, 2), int))
+        return Pairs(*np.zeros((2, 0, 3), int))
 
     def measured(matches: np.ndarray) -> np.ndarray:
         values = np.ones(len(matches))
@@ -64,20 +68,21 @@ def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -
         return values
 
     cosines, matches = _neighbours(thumbnails, len(areas), observer)
-    crowded = (cosines[:, -1] >= BURST_COSINE) & (areas >= LEAST_FRAME_AREA)
+    crowded = (cosines[:, RIVAL_RANKS[0]] >= BURST_COSINE) & (areas >= LEAST_FRAME_AREA)
     bursting = _in_bursts(crowded, matches[..., 1])
     reach = np.minimum(NEARER * (1 - cosines[:, -1:]), 1 - LEAST_COSINE)
     candidates = matches[(1 - cosines <= reach) | bursting[:, None]]
     candidates = candidates[np.unique(np.sort(candidates[:, :2]), True, axis=0)[1]]
     apart = measured(candidates)
     order = np.argsort(apart, kind="stable")[: (apart < MOST_APART).sum()]
-    pairs, apart = candidates[order, :2].astype(int), apart[order]
+    pairs, apart = candidates[order].astype(int), apart[order]
 
-    rows, places = np.unique(pairs, return_inverse=True)
+    rows, places = np.unique(pairs[:, :2], return_inverse=True)
     rivals = measured(matches[rows][:, RIVAL_RANKS].reshape(-1, 3)).reshape(-1, len(RIVAL_RANKS))
-    usual = rivals[places].min((1, 2)).clip(0, 1)
+    copied = rivals[:, 0] <= np.minimum(BURST_APART, LEAST_SHARE * rivals[:, 1])  # a large family
+    usual = np.where(copied, rivals[:, 1], rivals.min(1))[places].min(1).clip(0, 1)
     limit = usual * np.maximum(LEAST_SHARE, MOST_SHARE * usual**2)
-    limit = np.maximum(limit, BURST_APART * bursting[pairs].any(1))
+    limit = np.maximum(limit, BURST_APART * bursting[pairs[:, :2]].any(1))
     return Pairs(pairs[apart <= limit], pairs[(limit < apart) & (apart <= DOUBT * limit)])
 
 
@@ -113,17 +118,33 @@ def _neighbours(
 def _in_bursts(crowded: np.ndarray, others: np.ndarray) -> np.ndarray:
     """In a long burst of frames the rivals are copies too, so it needs other evidence.
 
-    It is a crowd that stands apart, where a crowd of mere look-alikes thins out at its edges.
+    It is a crowd whose neighbours are all within it. One of look-alikes runs into the rest.
     """
-    linked = Linked(len(crowded))
-    for row in np.flatnonzero(crowded).tolist():
-        for other in others[row].tolist():
-            linked.join(row, other)
+    linked, rows = Linked(len(crowded)), np.flatnonzero(crowded)
+    mutual = crowded[others[rows]] & (others[others[rows]] == rows[:, None, None]).any(2)
+    for at, rank in np.argwhere(mutual & (others[rows] > rows[:, None])).tolist():
+        linked.join(int(rows[at]), int(others[rows[at], rank]))
     crowds = np.array([*map(linked.leader, range(len(crowded)))])
-    sizes, cores = np.bincount(crowds)[crowds], np.bincount(crowds, crowded)[crowds]
+    crowds = np.where(np.bincount(crowds)[crowds] > 1, crowds, crowds[others[:, 0]])  # stragglers
+    sizes = np.bincount(crowds)[crowds]
+    closure = np.bincount(crowds, (crowds[others] == crowds[:, None]).mean(1))[crowds] / sizes
     return np.asarray(
-        crowded & (cores >= BURST_CORE * sizes) & (sizes <= MOST_IN_A_BURST * len(crowds))
+        (closure >= BURST_CLOSURE) & (sizes <= MOST_IN_A_BURST * len(crowds)) & crowded[crowds]
     )
+
+
+def _same_hue(images: ImageStore, pairs: np.ndarray) -> np.ndarray:
+    """Thumbnails are grey, so they take a red disc for a blue one. A grey copy has every hue."""
+    if images.shape.channels != 3 or not len(pairs):
+        return np.ones(len(pairs), bool)
+    rows, places = np.unique(pairs, return_inverse=True)
+    step = 1 + images.shape.size // 32
+    means = (images.pixels[part][:, ::step, ::step].mean((1, 2)) for part in _parts(rows, 64))
+    colours = np.concatenate([*means])[places]
+    tints = colours - colours.mean(2, keepdims=True)
+    strengths = np.linalg.norm(tints, axis=2)
+    agreeing = tints.prod(1).sum(1) >= HUE_COSINE * strengths.prod(1)
+    return np.asarray(agreeing | (strengths.min(1) < FAINTEST_TINT))
 
 
 def _parts(rows: np.ndarray, size: int) -> list[np.ndarray]:
