@@ -98,7 +98,7 @@ def test_without_room_images_are_decoded_on_the_fly_to_the_same_result(
     assert isinstance(build(photos)[0].pixels, OnTheFly)
     fit(tmp_path / "flying", *options, "--cache-dir", "cache")
     assert_same_weights(tmp_path / "stored", tmp_path / "flying")
-    assert {path.stat().st_size for path in tmp_path.glob("cache/images/*/pixels")} == {0}
+    assert {path.name for path in tmp_path.glob("cache/images/*/*s")} == {"records", "thumbnails"}
 
 
 def test_the_cache_command_shows_and_clears_only_our_entries(photos, tmp_path, capsys):

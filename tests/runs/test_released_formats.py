@@ -17,6 +17,7 @@ RELEASED = {
         "--step-epochs 3 --hue 0.1 --label-column y",
         30,
     ),
+    "format-2": ("--optimizer adamw --epochs 3 --ema 0.9 --layer-decay 0.9 --rotate 5", 30),
 }
 
 

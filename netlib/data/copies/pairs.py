@@ -1,34 +1,27 @@
 """Pairs of near-copies: far more like each other than like the images that merely resemble them."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from netlib.base.files import atomic, building
 from netlib.base.observer import Observer
-from netlib.data.copies.likeness import VIEWS, differences, sketches
-from netlib.data.copies.search import Neighbours
-from netlib.data.linked import Linked
+from netlib.data.copies.likeness import differences
+from netlib.data.copies.nearby import Thumbnails, in_bursts, in_parts, neighbours
 from netlib.data.store import ImageStore
 
 PAIRS_VERSION = 1  # raise it when the same thumbnails would give other pairs
-NEIGHBOURS, RIVAL_RANKS = 12, (7, 11)  # the rivals show how alike unrelated images get
-OTHER_VIEWS_NEIGHBOURS = 3
-LEAST_COSINE, NEARER = (
-    0.85,
-    0.6,
-)  # of a sketch that is worth aligning, and beside the last neighbour
+RIVAL_RANKS = (7, 11)  # of the neighbours that show how alike unrelated images get
+# A neighbour is worth aligning at this cosine, and at this share of the last one's distance.
+LEAST_COSINE, NEARER = 0.85, 0.6
 # A copy's difference is under this share of its rivals'. The more distinctive an image, the more
 # damage it can take and still be known, so the share grows with the square of theirs.
 LEAST_SHARE, MOST_SHARE, MOST_APART = 0.15, 0.5, 0.3
 DOUBT = 1.5  # times that limit
-BURST_COSINE, BURST_APART, BURST_CLOSURE, MOST_IN_A_BURST = 0.83, 0.05, 0.9, 0.25
+BURST_COSINE, BURST_APART = 0.83, 0.05
 LEAST_FRAME_AREA = 40**2  # smaller images of one kind can be as alike as frames
 HUE_COSINE, FAINTEST_TINT = 0.6, 3  # the second in levels
-SEARCHED_AT_ONCE, ALIGNED_AT_ONCE = 4096, 256
-
-Thumbnails = Callable[[np.ndarray], np.ndarray]  # by row
+ALIGNED_AT_ONCE = 256
 
 
 class Pairs(NamedTuple):
@@ -61,15 +54,15 @@ def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -
 
     def measured(matches: np.ndarray) -> np.ndarray:
         values = np.ones(len(matches))
-        for part in _parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE):
+        for part in in_parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE):
             rows, others, turns = matches[part].T
             values[part] = differences(thumbnails(rows), thumbnails(others), turns)
             observer.check_stop()
         return values
 
-    cosines, matches = _neighbours(thumbnails, len(areas), observer)
+    cosines, matches = neighbours(thumbnails, len(areas), observer)
     crowded = (cosines[:, RIVAL_RANKS[0]] >= BURST_COSINE) & (areas >= LEAST_FRAME_AREA)
-    bursting = _in_bursts(crowded, matches[..., 1])
+    bursting = in_bursts(crowded, matches[..., 1])
     reach = np.minimum(NEARER * (1 - cosines[:, -1:]), 1 - LEAST_COSINE)
     candidates = matches[(1 - cosines <= reach) | bursting[:, None]]
     candidates = candidates[np.unique(np.sort(candidates[:, :2]), True, axis=0)[1]]
@@ -86,66 +79,15 @@ def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -
     return Pairs(pairs[apart <= limit], pairs[(limit < apart) & (apart <= DOUBT * limit)])
 
 
-def _neighbours(
-    thumbnails: Thumbnails, count: int, observer: Observer
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, its sketch's highest cosines, and the match of each: row, other row, turn."""
-    parts = _parts(np.arange(count), SEARCHED_AT_ONCE)
-    index = Neighbours(np.concatenate([sketches(thumbnails(rows))[:, 0] for rows in parts]))
-    wanted = [1 + NEIGHBOURS, *[OTHER_VIEWS_NEIGHBOURS] * (len(VIEWS) - 1)]
-    turns = np.repeat([turn for turn, *_ in VIEWS], wanted)
-    best = np.empty((count, NEIGHBOURS), np.float32)
-    matches = np.empty((count, NEIGHBOURS, 3), np.int32)
-    for rows in parts:
-        views = sketches(thumbnails(rows), len(VIEWS)).swapaxes(0, 1)
-        answers = zip(*map(index.of, views, wanted), strict=True)
-        cosines, others = (np.concatenate(by_view, 1) for by_view in answers)
-        # Each other image counts once, under its best view.
-        by_other = np.argsort(4 * others - cosines, 1)
-        cosines, others = (np.take_along_axis(v, by_other, 1) for v in (cosines, others))
-        spare = (np.diff(others, prepend=-1) == 0) | (others == rows[:, None])
-        cosines[spare] = others[spare] = -1
-        ranks = np.argsort(-cosines, 1)[:, :NEIGHBOURS]
-        best[rows], *match = (
-            np.take_along_axis(values, ranks, 1) for values in (cosines, others, turns[by_other])
-        )
-        matches[rows] = np.stack(np.broadcast_arrays(rows[:, None], *match), 2)
-        observer.progress("Finding copies", rows[-1] + 1, count)
-        observer.check_stop()
-    return best, matches
-
-
-def _in_bursts(crowded: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """In a long burst of frames the rivals are copies too, so it needs other evidence.
-
-    It is a crowd whose neighbours are all within it. One of look-alikes runs into the rest.
-    """
-    linked, rows = Linked(len(crowded)), np.flatnonzero(crowded)
-    mutual = crowded[others[rows]] & (others[others[rows]] == rows[:, None, None]).any(2)
-    for at, rank in np.argwhere(mutual & (others[rows] > rows[:, None])).tolist():
-        linked.join(int(rows[at]), int(others[rows[at], rank]))
-    crowds = np.array([*map(linked.leader, range(len(crowded)))])
-    crowds = np.where(np.bincount(crowds)[crowds] > 1, crowds, crowds[others[:, 0]])  # stragglers
-    sizes = np.bincount(crowds)[crowds]
-    closure = np.bincount(crowds, (crowds[others] == crowds[:, None]).mean(1))[crowds] / sizes
-    return np.asarray(
-        (closure >= BURST_CLOSURE) & (sizes <= MOST_IN_A_BURST * len(crowds)) & crowded[crowds]
-    )
-
-
 def _same_hue(images: ImageStore, pairs: np.ndarray) -> np.ndarray:
     """Thumbnails are grey, so they take a red disc for a blue one. A grey copy has every hue."""
     if images.shape.channels != 3 or not len(pairs):
         return np.ones(len(pairs), bool)
     rows, places = np.unique(pairs, return_inverse=True)
     step = 1 + images.shape.size // 32
-    means = (images.pixels[part][:, ::step, ::step].mean((1, 2)) for part in _parts(rows, 64))
+    means = (images.pixels[part][:, ::step, ::step].mean((1, 2)) for part in in_parts(rows, 64))
     colours = np.concatenate([*means])[places]
     tints = colours - colours.mean(2, keepdims=True)
     strengths = np.linalg.norm(tints, axis=2)
     agreeing = tints.prod(1).sum(1) >= HUE_COSINE * strengths.prod(1)
     return np.asarray(agreeing | (strengths.min(1) < FAINTEST_TINT))
-
-
-def _parts(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[at : at + size] for at in range(0, len(rows), size)]
