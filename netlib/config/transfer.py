@@ -91,7 +91,8 @@ def first_plan(chosen: Given, outline: Outline, gpu: bool, automatic: bool) -> G
     batch = outline.batch(8, 128, steps=64) if automatic else outline.batch(16, 128)
     if not gpu:
         fitting = CPU_BATCH_PIXELS // (plan | chosen)["image_size"] ** 2
-        batch = min(batch, 32, 2 ** max(2, fitting.bit_length() - 1))
+        most = 16 if automatic and outline.count < MANY_IMAGES else 32  # two epochs need the steps
+        batch = min(batch, most, 2 ** max(2, fitting.bit_length() - 1))
     if automatic:
         length, (fewest, most) = GPU_LENGTH if gpu else 1, effort.epochs
         steps = length * effort.steps

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 from netlib.base.errors import UserError, counted, first_few
 from netlib.base.observer import Observer
@@ -16,13 +17,13 @@ def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
         raise UserError(f"--exclude: there is no file {table}.")
     if table.suffix.lower() not in READERS:
         raise UserError(f"--exclude takes a table with a column of paths, and {table} is none.")
-    by_name = {entry.name: row for row, entry in enumerate(index.entries)}
+    by_name = {normalize("NFC", entry.name): row for row, entry in enumerate(index.entries)}
 
     def row_of(cell: str) -> int | None:
         """By the end of its path, since the data may have moved, but not if its size differs."""
         parts = cell.replace("\\", "/").split("/")
         for name in (cell, *("/".join(parts[at:]) for at in range(len(parts)))):
-            if (row := by_name.get(name)) is not None:
+            if (row := by_name.get(normalize("NFC", name))) is not None:
                 own = index.path(row)
                 there = os.path.isabs(cell) and os.path.exists(cell) and os.path.exists(own)
                 return row if not there or os.path.getsize(cell) == os.path.getsize(own) else None

@@ -160,13 +160,13 @@ def test_exclude_trains_without_the_suspects_wherever_the_data_has_moved(photos,
     ("content", "count"),
     [
         (b"path,label,suggested,score\n", 0),
-        (b"a/1.png\nb/2.png\n", 2),
+        ("a/1.png\ne\u0301/2.png\n".encode(), 2),
         ("Path;Remark\r\na\\1.png;blurred\r\ngone.png;\r\n".encode("utf-16"), 1),
     ],
 )
 def test_exclude_takes_a_table_as_people_save_it(content, count, tmp_path):
     (tmp_path / "bad.csv").write_bytes(content)
-    photos = class_folders(tmp_path / "photos", {"a": 8, "b": 8})
+    photos = class_folders(tmp_path / "photos", {"a": 8, "é": 8})
     result = fit(tmp_path / "run", *QUICK, "--data", photos, "--exclude", "bad.csv")
     assert sum(result["counts"].values()) == 16 - count == 16 - len(result["skipped_files"])
 
