@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -24,6 +25,7 @@ from benchmarks.planted import ALTERATIONS
 from netlib.base.observer import SILENT
 from netlib.base.parallel import usable_cores
 from netlib.config.settings import data_folder
+from netlib.data.decode import LEAST_FOR_A_THUMBNAIL
 from netlib.data.sources.walk import image_names
 from netlib.runtime.process import tune_process
 
@@ -126,11 +128,25 @@ def _print_rates(title: str, row: list[float]) -> None:
 
 
 def cost(scratch: Path) -> None:
+    """The median of three. The decoder makes the thumbnails, but they count as grouping."""
+    from netlib.data import decode
+
+    spent, thumbnail = [], decode._thumbnail
+
+    def timed_thumbnail(layers: decode.Layers) -> np.ndarray:
+        began, made = time.thread_time(), thumbnail(layers)
+        spent.append(time.thread_time() - began)
+        return made
+
     print_header("Data", "Cache, cold", "Grouping, cold", "Added", "Grouping, warm")
     for name in DATASETS:
         size = 224 if name == "dogs-vs-cats" else SIZE
-        runs = [grouped(data_folder("") / name, scratch / str(n), size) for n in (0, 1, 2, 2)]
+        spent.clear()
+        with mock.patch.object(decode, "_thumbnail", timed_thumbnail):
+            runs = [grouped(data_folder("") / name, scratch / str(n), size) for n in (0, 1, 2, 2)]
+        thumbnails = sum(spent) / 3 / usable_cores()
         decoding, grouping = np.median([run[1:] for run in runs[:3]], 0)
+        decoding, grouping = decoding - thumbnails, grouping + thumbnails
         times = (f"{seconds:.2f} s" for seconds in (decoding, grouping))
         print_row(Path(name).name, *times, f"{grouping / decoding:.0%}", f"{runs[3][2]:.3f} s")
 
@@ -163,7 +179,8 @@ def main() -> None:
     options = parser.parse_args()
     tune_process(usable_cores())
     if options.side:
-        return print(json.dumps(grouped(*options.side)[0]))
+        data, cache = options.side
+        return print(json.dumps(grouped(data, cache, LEAST_FOR_A_THUMBNAIL)[0]))
     for part in options.parts:
         with tempfile.TemporaryDirectory() as scratch:
             PARTS[part](Path(scratch))

@@ -1,11 +1,9 @@
 """How alike two thumbnails are: roughly by their sketches, and closely once they are aligned."""
 
 import functools
+import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from netlib.data.decode import THUMBNAIL
 
@@ -30,13 +28,14 @@ def turned(squares: np.ndarray, turn: int) -> np.ndarray:
 
 def sketches(thumbnails: np.ndarray, views: int = 1) -> np.ndarray:
     """N x views unit vectors of the lowest frequencies, which a slight crop changes least."""
-    filters = torch.cat([_filters(*view) for view in VIEWS[:views]])
-    values = torch.tensor(thumbnails).flatten(1).float() @ filters.T
-    return functional.normalize(values.unflatten(1, (views, -1)), dim=2).numpy()
+    filters = np.concatenate([_filters(*view) for view in VIEWS[:views]])
+    values = thumbnails.reshape(len(thumbnails), -1).astype(np.float32) @ filters.T
+    values = values.reshape(len(thumbnails), views, -1)
+    return np.asarray(values / np.sqrt(np.vecdot(values, values)).clip(1e-9)[..., None])
 
 
 @functools.cache
-def _filters(turn: int, left: float, top: float, side: float) -> Tensor:
+def _filters(turn: int, left: float, top: float, side: float) -> np.ndarray:
     def waves(start: float) -> np.ndarray:
         places = ((np.arange(THUMBNAIL) + 0.5) / THUMBNAIL - start) / side
         window = np.sin(np.pi * places).clip(0) ** 0.5
@@ -47,71 +46,77 @@ def _filters(turn: int, left: float, top: float, side: float) -> Tensor:
     # Photos are mostly their very lowest frequencies, which would drown the rest.
     filters *= np.hypot(*np.indices((WAVES, WAVES))).reshape(-1, 1) ** TILT
     sources = turned(np.arange(THUMBNAIL**2).reshape(1, THUMBNAIL, -1), turn)
-    return torch.tensor(filters[1:, sources.ravel().argsort()], dtype=torch.float32)
+    return np.asarray(filters[1:, sources.ravel().argsort()], np.float32)
 
 
 def differences(firsts: np.ndarray, seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """One less the correlation of their detail, with each first turned, shifted and zoomed."""
-    moving = np.empty_like(firsts)
+    one, other = np.empty(firsts.shape, np.float32), seconds.astype(np.float32)
     for turn in range(TURNS):
-        moving[turns == turn] = turned(firsts[turns == turn], turn)
-    one, other = torch.from_numpy(moving).float(), torch.tensor(seconds).float()
-    warp = torch.zeros(len(one), 2, 2)  # for x and y: the change of scale, and the shift
+        one[turns == turn] = turned(firsts[turns == turn], turn)
+    warp = np.zeros((len(one), 2, 2), np.float32)  # for x and y: the change of scale, and the shift
     smooth = _smoothing(ALIGNED_SIDE, ALIGNING_BLUR)
     for _ in range(ALIGNING_STEPS):
-        warp += _correction(*_overlaid(one, other, warp, smooth))
-        warp.clamp_(-MOST_SHIFT, MOST_SHIFT)
-    a, b, inside = _overlaid(one, other, warp, torch.eye(THUMBNAIL))
-    a, b = (_detail(values, inside).flatten(1) for values in (a, b))
+        warp = (warp + _correction(*_overlaid(one, other, warp, smooth))).clip(
+            -MOST_SHIFT, MOST_SHIFT
+        )
+    *aligned, inside = _overlaid(one, other, warp, np.eye(THUMBNAIL, dtype=np.float32))
+    a, b = (_detail(values, inside).reshape(len(one), -1) for values in aligned)
     # A flat image has no detail but that of rounding, and is like no other.
-    return (1 - functional.cosine_similarity(a, b, eps=THUMBNAIL / 8)).numpy()
+    lengths = (np.sqrt(np.vecdot(values, values)).clip(THUMBNAIL / 8) for values in (a, b))
+    return np.asarray(1 - np.vecdot(a, b) / math.prod(lengths))
+
+
+def _places(side: int) -> np.ndarray:
+    """Of the pixels' centres, from -1 to 1."""
+    return (np.arange(side, dtype=np.float32) + 0.5) * 2 / side - 1
 
 
 @functools.cache
-def _smoothing(side: int, width: float) -> Tensor:
+def _smoothing(side: int, width: float) -> np.ndarray:
     """side x THUMBNAIL: a Gaussian blur and a resize in one."""
-    centres = (torch.arange(side) + 0.5) * THUMBNAIL / side - 0.5
-    weights = (
-        (-0.5 * ((centres[:, None] - torch.arange(THUMBNAIL)) / width) ** 2).clamp(min=-20).exp()
-    )
-    return weights / weights.sum(1, keepdim=True)
+    distances = (_places(side)[:, None] - _places(THUMBNAIL)) * THUMBNAIL / 2
+    weights = np.exp((-0.5 * (distances / width) ** 2).clip(-20))
+    return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
 def _overlaid(
-    one: Tensor, other: Tensor, warp: Tensor, smooth: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+    one: np.ndarray, other: np.ndarray, warp: np.ndarray, smooth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each moves half of the way, so that both are blurred alike. Also gives where both are."""
-    side = len(smooth)
-    places = (torch.arange(side) + 0.5) * 2 / side - 1
+    side, places, slopes = len(smooth), _places(len(smooth)), np.diff(smooth, axis=0)
     moves = (warp[..., :1] * places + warp[..., 1:]) / 2
-    inside = ((places + moves).abs() < 1) & ((places - moves).abs() < 1)
+    inside = np.abs(places) + np.abs(moves) < 1
     moved = []
     for values, sign in ((one, 1), (other, -1)):
-        at = ((places + sign * moves + 1) * side / 2 - 0.5).clamp(0, side - 1.001)
-        rows = torch.lerp(smooth[at.long()], smooth[at.long() + 1], at.frac()[..., None])
+        past, at = np.modf(((places + sign * moves + 1) * side / 2 - 0.5).clip(0, side - 1.001))
+        rows = slopes.take(at.astype(int), 0) * past[..., None] + smooth.take(at.astype(int), 0)
         moved.append(rows[:, 1] @ values @ rows[:, 0].mT)
-    return moved[0], moved[1], (inside[:, 1, :, None] & inside[:, 0, None, :]).float()
+    return moved[0], moved[1], (inside[:, 1, :, None] & inside[:, 0, None, :]).astype(np.float32)
 
 
-def _correction(one: Tensor, other: Tensor, inside: Tensor) -> Tensor:
+def _correction(one: np.ndarray, other: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """A step of Lucas and Kanade's method, with brightness and contrast free."""
-    side = one.shape[1]
-    places = ((torch.arange(side) + 0.5) * 2 / side - 1)[1:-1]
-    inside = inside[:, 1:-1, 1:-1]
-    one, other = (functional.layer_norm(values, (side, side)) for values in (one, other))
+    side, inner = one.shape[1], np.s_[:, 1:-1, 1:-1]
+    places, inside = _places(side)[1:-1], inside[inner]
+    one, other = (values - values.mean((1, 2), keepdims=True) for values in (one, other))
+    one, other = (v / np.sqrt((v * v).mean((1, 2), keepdims=True) + 1e-5) for v in (one, other))
     both = (one + other) / 2
     across = (both[:, 1:-1, 2:] - both[:, 1:-1, :-2]) * (side / 4)
     down = (both[:, 2:, 1:-1] - both[:, :-2, 1:-1]) * (side / 4)
-    terms = (across * places, across, down * places[:, None], down, both[:, 1:-1, 1:-1], inside)
-    columns = (torch.stack([*terms, (other - one)[:, 1:-1, 1:-1]], 1) * inside[:, None]).flatten(2)
+    terms = (across * places, across, down * places[:, None], down, both[inner], inside)
+    columns = np.stack([*terms, (other - one)[inner]], 1) * inside[:, None]
+    columns = columns.reshape(len(one), 1 + len(terms), -1)
     products = columns[:, :-1] @ columns.mT
-    solution = torch.linalg.solve(products[..., :-1] + side * torch.eye(6), products[..., -1])
-    return solution[:, :4].unflatten(1, (2, 2))
+    damped = products[..., :-1] + side * np.eye(len(terms), dtype=np.float32)
+    return np.asarray(np.linalg.solve(damped, products[..., -1:])[:, :4].reshape(-1, 2, 2))
 
 
-def _detail(values: Tensor, inside: Tensor) -> Tensor:
+def _detail(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Faint texture counts nearly as much as an outline, which different things may share."""
     near, wide = (_smoothing(THUMBNAIL, width) for width in DETAIL)
     detail = (near @ values @ near.T - wide @ values @ wide.T) * inside
-    energy = wide @ detail.square() @ wide.T
-    return detail * (energy + FAINTEST * energy.mean((1, 2), True) + 0.01).rsqrt()
+    energy = wide @ np.square(detail) @ wide.T
+    return np.asarray(
+        detail / np.sqrt(energy + FAINTEST * energy.mean((1, 2), keepdims=True) + 0.01)
+    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from netlib.base.files import atomic, building
 from netlib.base.observer import Observer
+from netlib.base.parallel import map_ahead, usable_cores
 from netlib.data.copies.likeness import differences
 from netlib.data.copies.nearby import Thumbnails, in_bursts, in_parts, neighbours
 from netlib.data.store import ImageStore
@@ -53,10 +54,14 @@ def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -
         return Pairs(*np.zeros((2, 0, 3), int))
 
     def measured(matches: np.ndarray) -> np.ndarray:
-        values = np.ones(len(matches))
-        for part in in_parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE):
+        def of(part: np.ndarray) -> np.ndarray:
             rows, others, turns = matches[part].T
-            values[part] = differences(thumbnails(rows), thumbnails(others), turns)
+            return differences(thumbnails(rows), thumbnails(others), turns)
+
+        values = np.ones(len(matches))
+        parts = in_parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE)
+        for part, found in zip(parts, map_ahead(of, parts, usable_cores()), strict=True):
+            values[part] = found
             observer.check_stop()
         return values
 

@@ -1,11 +1,9 @@
 """Nearest neighbours among unit vectors, without comparing all pairs."""
 
-import math
-
 import numpy as np
 
 EXACT_UP_TO = 1024  # vectors
-CELLS_PER_ROOT, SEARCHED_CELLS = 3, 6
+CELL_SIZE, SEARCHED_CELLS = 20, 5
 
 
 class Neighbours:
@@ -13,13 +11,14 @@ class Neighbours:
         import faiss
 
         width = stored.shape[1]
-        flat = faiss.IndexFlatIP(width)
-        self._index: faiss.Index = flat
+        self._index: faiss.Index = faiss.IndexFlatIP(width)
         if len(stored) > EXACT_UP_TO:
             # Cells around a sample serve nearly as well as trained ones, and cost nothing to make.
-            cells = round(CELLS_PER_ROOT * math.sqrt(len(stored)))
-            flat.add(stored[np.random.default_rng(0).choice(len(stored), cells, replace=False)])
-            self._index = faiss.IndexIVFFlat(flat, width, cells, faiss.METRIC_INNER_PRODUCT)
+            # Their centres are searched the same way, so the cost grows with the logarithm.
+            cells = 1 + len(stored) // CELL_SIZE
+            sample = np.random.default_rng(0).choice(len(stored), cells, replace=False)
+            centres = Neighbours(stored[sample])._index
+            self._index = faiss.IndexIVFFlat(centres, width, cells, faiss.METRIC_INNER_PRODUCT)
             self._index.nprobe = SEARCHED_CELLS
         self._index.add(stored)
 
