@@ -31,7 +31,7 @@ on_node() {
     export NETLIB_CACHE_DIR=${NETLIB_CACHE_DIR:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/netlib-$UID-$SLURMD_NODENAME}
     # Left to itself, the launcher would cut the warning period to 5 s, or 30 s for several processes.
     ((per_node * SLURM_JOB_NUM_NODES > 1)) || exec netlib-train "$@"
-    export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-3600}
+    export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
     exec accelerate launch --quiet --multi_gpu --num_machines "$SLURM_JOB_NUM_NODES" \
         --machine_rank "$SLURM_NODEID" --main_process_ip "$NETLIB_ADDRESS" \
         --main_process_port "$NETLIB_PORT" \

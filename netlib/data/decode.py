@@ -115,6 +115,8 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
     if reduced and min(layers[0].size) < LEAST_FOR_A_THUMBNAIL:
         larger = replace(shape, size=LEAST_FOR_A_THUMBNAIL)
         return Decoded(whole, decode(given, larger, True).thumbnail, *facts)
+    if shape.fit == "stretch" and 3 * THUMBNAIL <= shape.size < min(layers[0].size):
+        layers = [Image.fromarray(values.squeeze()) for values in pixels]  # as good, and smaller
     return Decoded(whole, _thumbnail(layers), *facts)
 
 
