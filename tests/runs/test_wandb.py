@@ -88,7 +88,15 @@ def test_a_killed_job_continues_its_run_with_every_point_once(server, tmp_path):
 
 
 def test_a_planned_stop_is_no_failure(server):
-    output = run(*PYTHON, *ENDLESS, "--max-minutes", 0.15, **server.variables)
+    code = """
+from netlib.runtime.stopping import TIME_LIMIT, StopWatch
+from netlib.train import main
+from netlib.training.learner import Learner
+Learner.step = lambda *args, real=Learner.step: (
+    real(*args), setattr(StopWatch, "reason", lambda _: TIME_LIMIT)
+)
+main()"""
+    output = run(PYTHON[0], "-c", code, *ENDLESS, **server.variables)
     assert "Stopped by --max-minutes" in output and [*server.exit_codes.values()] == [0]
 
 
