@@ -18,8 +18,8 @@ from netlib.config.transfer import MOST_PROBED_CLASSES
 from netlib.data.dataset import Dataset, label_rows, readable_rows
 from netlib.data.decode import Header
 from netlib.data.index import Skipped
-from netlib.data.linked import Linked
 from netlib.data.order import first_of_each_class
+from netlib.data.split import units_of
 from netlib.runtime.job import Job
 from netlib.tasks.task import Task
 from netlib.training.setup import Setup
@@ -109,14 +109,8 @@ def examine(setup: Setup, job: Job) -> Findings:
 
 def _families(dataset: Dataset, rows: np.ndarray) -> list[list[int]]:
     """Of exact copies and near ones. A group of the user's, such as a patient, is none."""
-    linked = Linked(len(rows))
-    _, firsts, places = np.unique(dataset.images.digests[rows], True, True)
-    for at, first in enumerate(firsts[places].tolist()):
-        linked.join(at, first)
-    for family in dataset.copies.among(rows.tolist()):
-        for at in family:
-            linked.join(at, family[0])
-    return [rows[members].tolist() for members in linked.sets()]
+    units = units_of(dataset.images.digests[rows].tolist(), dataset.copies.among(rows.tolist()))
+    return [rows[unit].tolist() for unit in units]
 
 
 def _suspects(task: Task, logits: Tensor, labels: np.ndarray, rows: np.ndarray) -> list[Suspect]:

@@ -215,8 +215,8 @@ def split_dataset(
 
 def groups_among(images: ImageStore, copies: Copies, rows: np.ndarray) -> np.ndarray:
     """For each row, the position of the first that is its copy or shares its group."""
-    firsts, entries = np.arange(len(rows)), images.index.only(rows.tolist()).entries
-    for unit in units_of(entries, images.digests[rows].tolist(), copies.among(rows.tolist())):
+    firsts, groups = np.arange(len(rows)), [images.index.entries[row].group for row in rows]
+    for unit in units_of(images.digests[rows].tolist(), copies.among(rows.tolist()), groups):
         firsts[unit] = unit[0]
     return firsts
 

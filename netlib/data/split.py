@@ -75,10 +75,8 @@ def assign_splits(
     splits = [entry.split or "train" for entry in entries]
     dropped = _contradictions(entries, digests, splits)
     pool, bound = [], []
-    labels, units = (
-        strata or [entry.label for entry in entries],
-        units_of(entries, digests, families),
-    )
+    labels = strata or [entry.label for entry in entries]
+    units = units_of(digests, families, [entry.group for entry in entries])
     family_of = {row: number for number, family in enumerate(families) for row in family}
     starving = _starving(units, labels, splits) if families else set()
     for unit in units:
@@ -157,11 +155,11 @@ def _contradictions(
 
 
 def units_of(
-    entries: Sequence[Entry], digests: Sequence[Hashable], families: Sequence[Unit] = ()
+    digests: Sequence[Hashable], families: Sequence[Unit], groups: Sequence[str] = ()
 ) -> list[Unit]:
     """Rows linked, through any chain, by the same pixels, the same group or the same family."""
-    linked = Linked(len(entries))
-    for links in (digests, [entry.group for entry in entries]):
+    linked = Linked(len(digests))
+    for links in (digests, groups):
         first: dict[Hashable, int] = {}
         for row, link in enumerate(links):
             if link != "" and first.setdefault(link, row) != row:
