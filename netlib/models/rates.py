@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-from timm.models import group_parameters
 from torch import nn
 
 # For torchvision's networks and ours. timm's name their own blocks.
@@ -27,6 +26,8 @@ def build_of(backbone: nn.Module, staged: bool) -> Build:
 
 def blocks_from_top(backbone: nn.Module) -> dict[nn.Parameter, int]:
     """For each parameter, the number of blocks that come after its own."""
+    from timm.models import group_parameters
+
     matcher = getattr(backbone, "group_matcher", lambda: BLOCKS)()
     places = group_parameters(backbone, matcher, reverse=True)
     top = max(places.values())

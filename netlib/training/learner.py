@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
-from timm.layers import convert_sync_batchnorm
-from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.profiler import record_function
 
@@ -56,13 +54,19 @@ class Learner:
         on_gpu = job.device.type == "cuda"
         per_pass = settings.batch_size / (job.world_size * settings.accumulate)
         if on_gpu and job.world_size > 1 and per_pass < SYNC_BATCH_NORM_BELOW:
+            from timm.layers import convert_sync_batchnorm
+
             convert_sync_batchnorm(network)  # torch's would drop timm's activations
         self.network = network.to(job.device).train()
         if job.device.type == "cpu":
             avoid_broken_kernels(network)
             if not settings.compile and getattr(network, "channels_last", True):
                 use_cpu_layers(network)
-        self._average = ModelEmaV3(network) if settings.ema else None
+        self._average = None
+        if settings.ema:
+            from timm.utils import ModelEmaV3
+
+            self._average = ModelEmaV3(network)
 
         self._accelerator = _accelerator(settings, job)
         optimizer = make_optimizer(network if whole is None else whole, settings, job.device)

@@ -1,19 +1,18 @@
 """Optimizers, and the learning rate as a pure function of the step."""
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from timm.optim import Muon, param_groups_weight_decay
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from netlib.config.settings import Settings
 from netlib.models.classifier import Classifier, Head
 from netlib.models.rates import blocks_from_top
 from netlib.runtime.hardware import native_precision
+from netlib.training.muon import Muon
 
 SECOND_MOMENT = {"adam": 0.999, "adamw": 0.99}
 
@@ -24,9 +23,9 @@ def make_optimizer(
     groups = _groups(network, settings)
     on_gpu = device.type == "cuda"
     if settings.optimizer == "muon":
-        muon = Muon if native_precision(device) == "bf16" else _Fp32Muon
-        rule: dict[str, Any] = {"nesterov": True, "normalize_spatial": False, "capturable": on_gpu}
-        return muon(groups, settings.lr, momentum=settings.momentum, **rule)
+        # bf16 crawls where it is emulated.
+        dtype = torch.bfloat16 if native_precision(device) == "bf16" else torch.float32
+        return Muon(groups, settings.lr, settings.momentum, dtype)
     fused = device.type in ("cpu", "cuda")
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "sgd":
@@ -68,23 +67,6 @@ def _start_momentum_at_zero(optimizer: torch.optim.Optimizer, *_: object) -> Non
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
-class _Fp32Muon(Muon):
-    """timm's has no option for this and always takes bf16, which crawls where it is emulated."""
-
-    def step(self, closure: Any = None) -> Any:
-        with _WithoutBf16():
-            return super().step(closure)
-
-
-class _WithoutBf16(TorchFunctionMode):
-    def __torch_function__(
-        self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if function is Tensor.to and kwargs and kwargs.get("dtype") == torch.bfloat16:
-            kwargs = kwargs | {"dtype": torch.float32}
-        return function(*args, **kwargs or {})
-
-
 def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
     """A fused CPU step transposes every channels-last gradient, which can take longer than the
     update. The update is elementwise, so it may as well see views that need no transposing."""
@@ -102,16 +84,22 @@ def _show_kernels_in_memory_order(optimizer: torch.optim.Optimizer) -> None:
 
 
 def _groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:
+    """As few as the rates and decays allow, since each costs its own kernels."""
     decaying = isinstance(network, Classifier) and settings.layer_decay != 1
     blocks = blocks_from_top(network.get_submodule("backbone")) if decaying else {}
-    groups = []
+    groups = defaultdict(list)
     for part in network if isinstance(network, nn.Sequential) else [network]:
         scale = 1.0 if isinstance(part, Head) else settings.backbone_lr_scale
-        for group in param_groups_weight_decay(part, settings.weight_decay):
-            for above, members in groupby(group["params"], lambda p: blocks.get(p, 0)):
-                share = scale * settings.layer_decay**above
-                groups.append(group | {"params": list(members), "lr_scale": share})
-    return groups
+        for name, parameter in part.named_parameters():
+            plain = parameter.ndim <= 1 or name.endswith(".bias")
+            decay = 0.0 if plain else settings.weight_decay
+            if parameter.requires_grad:
+                share = scale * settings.layer_decay ** blocks.get(parameter, 0)
+                groups[share, decay].append(parameter)
+    return [
+        {"params": members, "lr_scale": share, "weight_decay": decay}
+        for (share, decay), members in groups.items()
+    ]
 
 
 def learning_rate(settings: Settings, step: int, steps_per_epoch: int) -> float:

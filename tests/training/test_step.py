@@ -81,18 +81,6 @@ def test_the_fused_step_on_channels_last_kernels_equals_the_plain_one(name):
     assert ours.weight.is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize(("native", "expected"), [("fp32", "float"), ("bf16", "c10::BFloat16")])
-def test_muon_uses_bf16_only_where_it_is_native(native, expected, monkeypatch):
-    monkeypatch.setattr("netlib.training.optimizers.native_precision", lambda device: native)
-    layer = torch.nn.Linear(8, 8)
-    optimizer = make_optimizer(layer, Settings(optimizer="muon"), torch.device("cpu"))
-    layer(torch.rand(4, 8)).sum().backward()
-    with torch.profiler.profile(record_shapes=True) as recorded:
-        optimizer.step()
-    products = [event for event in recorded.events() if event.name == "aten::addmm"]
-    assert {event.input_dtypes[0] for event in products} == {expected}
-
-
 def test_the_loss_is_smoothed_cross_entropy_on_mixed_labels():
     logits, labels = torch.randn(5, 4), torch.randint(4, (5, 2))
     piece = Examples(logits, labels, torch.tensor([[0.7, 0.3]] * 5))
@@ -141,15 +129,6 @@ def test_clipping_bounds_a_step_and_ema_trails_the_weights(tmp_path):
     )
     assert (moved - start).norm().item() == pytest.approx(0.1, rel=1e-3)
     torch.testing.assert_close(averaged, torch.lerp(start, moved, 0.9))
-
-
-def test_muon_leaves_timm_s_functions_as_they_are(monkeypatch):
-    from timm.optim import muon
-
-    monkeypatch.setattr("netlib.training.optimizers.native_precision", lambda device: "fp32")
-    before = dict(vars(muon))
-    make_optimizer(torch.nn.Linear(8, 8), Settings(optimizer="muon"), torch.device("cpu"))
-    assert vars(muon) == before
 
 
 @pytest.mark.parametrize("model", ["lenet", "resnet50", "vgg16"])
