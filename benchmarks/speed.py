@@ -24,7 +24,7 @@ from netlib.config.settings import Settings, cache_folder, data_folder
 from netlib.data.sources.catalogue import CATALOGUE
 from netlib.data.sources.reading import Reading
 from netlib.data.sources.recognise import index_of
-from netlib.data.split import SplitRule, assign_splits
+from netlib.data.split import SPLITS, SplitRule, assign_splits
 from netlib.runtime.hardware import best_device, device_name
 
 LONG_PEER_SECONDS = 150  # a slower peer gets one seed
@@ -89,9 +89,9 @@ def peer_folder(data: str, seed: int, scratch: Path) -> Path:
         return folder
     shares = asdict(Settings()) | CATALOGUE[data].split
     rule = SplitRule(seed, shares["val_fraction"], shares["test_fraction"])
-    splits, _ = assign_splits(index.entries, range(len(index.entries)), rule)
+    splits, _ = assign_splits(index.columns, np.arange(len(index.entries)), rule)
     for row, (entry, split) in enumerate(zip(index.entries, splits, strict=True)):
-        target = folder / split / entry.label.replace("/", "-") / Path(entry.name).name
+        target = folder / SPLITS[split] / entry.label.replace("/", "-") / Path(entry.name).name
         target.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(picture := index.pictures.picture(entry.name), np.ndarray):
             Image.fromarray(picture).save(f"{target}.png")

@@ -75,7 +75,7 @@ def examine(setup: Setup, job: Job) -> Findings:
     if len(dataset.classes) > MOST_PROBED_CLASSES:
         raise UserError(f"An audit takes up to {MOST_PROBED_CLASSES:,} classes.")
     labels, rows, _ = label_rows(index, readable_rows(images, SILENT)[0], dataset.classes, SILENT)
-    kinds = np.unique(index.kinds(), return_inverse=True)[1]
+    kinds = index.kinds().codes
     families = _families(dataset, rows)
     # One image stands for its copies, which would otherwise vouch for each other's label.
     stands_for = np.arange(len(index.entries))
@@ -85,7 +85,7 @@ def examine(setup: Setup, job: Job) -> Findings:
 
     features = features_of(setup, job)
     logits = held_out_logits(features, distinct, labels[distinct], kinds[distinct], task)
-    copies = sorted((family for family in families if len(family) > 1), key=len, reverse=True)
+    copies = sorted(families, key=len, reverse=True)
     pairs = [] if index.multi_label else confused(labels[distinct], logits.argmax(1).numpy())
     examples = defaultdict(list)
     for row in first_of_each_class(distinct, labels, EXAMPLES).tolist() if pairs else ():
@@ -109,7 +109,7 @@ def examine(setup: Setup, job: Job) -> Findings:
 
 def _families(dataset: Dataset, rows: np.ndarray) -> list[list[int]]:
     """Of exact copies and near ones. A group of the user's, such as a patient, is none."""
-    units = units_of(dataset.images.digests[rows].tolist(), dataset.copies.among(rows.tolist()))
+    units = units_of(dataset.images.digests[rows], dataset.copies.among(rows))
     return [rows[unit].tolist() for unit in units]
 
 

@@ -46,8 +46,7 @@ def cached_images(
     If `wanted` has no channels, they follow from the files. So does a missing white.
     """
     count = len(index.entries)
-    files = index.pictures.identity(index.names(range(count)))
-    key = digest(DECODER_VERSION, PIL.__version__, wanted, files)
+    key = digest(DECODER_VERSION, PIL.__version__, wanted, index.identity)
     folder = cache_dir / "images" / key
     with building(folder, observer):
         state = _usable_state(folder, index, wanted) or _fresh_state(folder, index, wanted)
@@ -56,7 +55,7 @@ def cached_images(
             _build(folder, state, index, shape, threads, observer)
         if not wanted.white:
             shape = _even_out_depth(folder, state, index, shape, threads, observer)
-        records = np.fromfile(folder / "records", RECORD)
+        records = np.asarray(np.memmap(folder / "records", RECORD, "r"))
         unreadable = dict(state.unreadable)
         pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, set(unreadable), threads)
         if state.stored:
@@ -96,7 +95,7 @@ def _channels(index: Index) -> int:
     """As many as most images have. Grey ones are stored as colour if any other is."""
     if (usual := outline_of(index).channels) != 1:
         return usual
-    headers = (index.pictures.header(entry.name) for entry in index.entries)
+    headers = map(index.pictures.header, index.columns.names)
     return 1 if all(header.channels == 1 for header in headers if header) else 3
 
 
@@ -158,7 +157,7 @@ def _even_out_depth(
     folder: Path, state: _State, index: Index, shape: Shape, threads: int, observer: Observer
 ) -> Shape:
     """On its own, a dark 16-bit image passes for a bright one of fewer bits. Decode it again."""
-    found = np.fromfile(folder / "records", RECORD)
+    found = np.asarray(np.memmap(folder / "records", RECORD, "r"))
     deep = found[found["white"] > 0]
     if not len(deep):
         return shape

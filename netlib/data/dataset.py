@@ -15,7 +15,7 @@ from netlib.base.observer import Observer
 from netlib.data.copies.families import Copies
 from netlib.data.index import MOST_LOST_SHARE, Index, Skipped
 from netlib.data.order import first_of_each_class
-from netlib.data.split import SPLITS, SplitRule, assign_splits, units_of
+from netlib.data.split import SPLITS, TRAIN, SplitRule, assign_splits, units_of
 from netlib.data.store import ImageStore
 
 STATISTICS_PIXELS = 4_000_000
@@ -26,7 +26,7 @@ class Dataset:
     images: ImageStore
     classes: list[str]
     labels: np.ndarray  # by row of the index: a position in `classes`, or 0 or 1 for each class
-    rows: dict[str, np.ndarray]  # of the index, by split
+    rows: dict[str, np.ndarray]  # of the index, by split, in order
     skipped: list[Skipped]  # missing, unreadable, or of a class that is absent from train
     duplicates: list[Skipped]  # dropped to prevent a leak or a contradiction
     copies: Copies
@@ -38,19 +38,12 @@ class Dataset:
     @cached_property
     def kinds(self) -> np.ndarray:
         """A number by row, for its class. An image with several is known by the rarest."""
-        return (
-            np.unique(self.index.kinds(), return_inverse=True)[1]
-            if self.index.multi_label
-            else self.labels
-        )
+        return self.index.kinds().codes if self.index.multi_label else self.labels
 
     def split_of(self, row: int) -> str:
         """Empty for a row that is left out."""
-        return self._splits.get(row, "")
-
-    @cached_property
-    def _splits(self) -> dict[int, str]:
-        return {row: split for split, rows in self.rows.items() for row in rows.tolist()}
+        places = ((split, rows, rows.searchsorted(row)) for split, rows in self.rows.items())
+        return next((split for split, rows, at in places if row in rows[at : at + 1]), "")
 
     def sample(self, count: int) -> "Dataset":
         """About `count` images of each split, with every class among them."""
@@ -70,10 +63,7 @@ class Dataset:
 
     def roll_call(self, split: str) -> str:
         """Of the split's names, labels and file sizes: the same at every image size."""
-        entries, size = (
-            (self.index.entries[r] for r in self.rows[split]),
-            self.index.pictures.stored_bytes,
-        )
+        entries, size = self.index.columns.take(self.rows[split]), self.index.pictures.stored_bytes
         return digest([(entry.name, entry.label, size(entry.name)) for entry in entries])
 
     def mean_and_deviation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -90,7 +80,7 @@ class Dataset:
         return tuple(means), tuple(deviations)
 
 
-def readable_rows(images: ImageStore, observer: Observer) -> tuple[list[int], list[Skipped]]:
+def readable_rows(images: ImageStore, observer: Observer) -> tuple[np.ndarray, list[Skipped]]:
     """The rows that decoded, and the files left out. Refuses data that is mostly broken."""
     index = images.index
     skipped = [
@@ -108,19 +98,19 @@ def readable_rows(images: ImageStore, observer: Observer) -> tuple[list[int], li
         )
     if skipped:
         observer.notice(f"{summary}. They are left out.")
-    return [row for row in range(len(index.entries)) if row not in images.unreadable], skipped
+    return np.delete(np.arange(len(index.entries)), [*images.unreadable]), skipped
 
 
 def label_rows(
-    index: Index, rows: Sequence[int], classes: Sequence[str], observer: Observer
+    index: Index, rows: np.ndarray, classes: Sequence[str], observer: Observer
 ) -> tuple[np.ndarray, np.ndarray, list[Skipped]]:
     """Match labels to `classes` by name. Also gives the rows that can be used, and the others."""
     positions = {name: position for position, name in enumerate(classes)}
     if index.multi_label:
-        return _indicators(index, rows, positions, observer), np.array(rows), []
-    labels = np.full(len(index.entries), -1)
-    labels[rows] = [positions.get(index.entries[row].label, -1) for row in rows]
-    strangers = [(row, index.entries[row].label) for row in np.array(rows)[labels[rows] < 0]]
+        return _indicators(index, rows, positions, observer), rows, []
+    labels, given = np.full(len(index.entries), -1), index.columns.labels
+    labels[rows] = np.array([positions.get(text, -1) for text in given.texts])[given.codes[rows]]
+    strangers = [(row, given[row]) for row in rows[labels[rows] < 0]]
     if strangers:
         names = first_few(sorted({label for _, label in strangers}))
         observer.notice(
@@ -132,17 +122,20 @@ def label_rows(
 
 
 def _indicators(
-    index: Index, rows: Sequence[int], positions: dict[str, int], observer: Observer
+    index: Index, rows: np.ndarray, positions: dict[str, int], observer: Observer
 ) -> np.ndarray:
-    labels, strangers = np.zeros((len(index.entries), len(positions)), np.uint8), set()
-    for row in rows:
-        for name in index.classes_of(index.entries[row].label):
+    given = index.columns.labels.take(rows)
+    kinds, strangers = np.zeros((len(given.texts), len(positions)), np.uint8), set()
+    for code, label in enumerate(given.texts):
+        for name in index.classes_of(label):
             if name in positions:
-                labels[row, positions[name]] = 1
+                kinds[code, positions[name]] = 1
             else:
                 strangers.add(name)
     if strangers:
         observer.notice(f"Not scored, as absent from train: {first_few(sorted(strangers))}")
+    labels = np.zeros((len(index.entries), len(positions)), np.uint8)
+    labels[rows] = kinds[given.codes]
     return labels
 
 
@@ -161,43 +154,47 @@ def split_dataset(
     """
     index, copies = images.index, copies or Copies()
     rows, skipped = readable_rows(images, observer)
-    skipped += [Skipped(index.path(row), "named in --exclude") for row in rows if row in excluded]
-    rows = [row for row in rows if row not in excluded]
-    entries = [index.entries[row] for row in rows]
-    known = set() if learnt is None else set(np.flatnonzero(learnt[rows]).tolist())
-    if known:
-        observer.notice(f"The earlier run trained on {len(known):,} of the images; none is scored.")
-    kinds, digests = index.only(rows).kinds(), images.digests[rows].tolist()
+    named = np.isin(rows, [*excluded])
+    skipped += [Skipped(index.path(row), "named in --exclude") for row in rows[named]]
+    rows = rows[~named]
+    kept, known = index.only(rows), np.zeros(len(rows), bool) if learnt is None else learnt[rows]
+    if known.any():
+        observer.notice(
+            f"The earlier run trained on {known.sum():,} of the images; none is scored."
+        )
     if families := copies.among(rows):
         observer.notice(
             f"{sum(map(len, families)):,} images are near-copies, in "
             f"{counted(len(families), 'group')}. Each group stays in one split."
         )
-    splits, dropped = assign_splits(entries, digests, rule, known, kinds, families)
+    splits, dropped = assign_splits(
+        kept.columns, images.digests[rows], rule, known, kept.kinds(), families
+    )
     duplicates = [Skipped(index.path(rows[at]), why) for at, why in sorted(dropped.items())]
     if duplicates:
         observer.notice(
             f"Dropped {counted(len(duplicates), 'image')} to avoid leaks: {_examples(duplicates)}"
         )
-    split_of = {row: splits[at] for at, row in enumerate(rows) if at not in dropped}
+    lost = {SPLITS[splits[at]] for at in dropped}
+    rows, splits = (np.delete(values, [*dropped]) for values in (rows, splits))
 
-    trained = {index.entries[row].label for row, split in split_of.items() if split == "train"}
+    trained = index.columns.labels.take(rows[splits == TRAIN]).texts
     classes = sorted(index.classes_in(trained), key=_natural)
     if len(classes) < 2:
         found = f"only {classes[0]}" if classes else "none"
         raise UserError(f"Training needs two classes or more, and {index.root} has {found}.")
     if alike := _look_alikes(classes):
         observer.notice(f"Treated as different classes, though spelt alike: {first_few(alike)}")
-    labels, used, strangers = label_rows(index, list(split_of), classes, observer)
-    names = np.array([split_of[row] for row in used.tolist()])
-    by_split = {split: used[names == split] for split in SPLITS}
+    labels, used, strangers = label_rows(index, rows, classes, observer)
+    places = splits[rows.searchsorted(used)]
+    by_split = {split: used[places == place] for place, split in enumerate(SPLITS)}
     for split, members in by_split.items() if scored else ():
-        if not len(members) and known:
+        if not len(members) and known.any():
             raise UserError(
                 f"No image is left for the {split} split: the earlier run trained on too many of "
                 "them. Add new images, or those that it was validated and tested on."
             )
-        if not len(members) and any(splits[at] == split for at in dropped):
+        if not len(members) and split in lost:
             raise UserError(
                 f"No image is left for the {split} split: each is a copy of one in another split. "
                 "netlib audit shows them. Give it other images, or let netlib carve it."
@@ -207,7 +204,7 @@ def split_dataset(
                 f"No image is left for the {split} split. It needs a class that is also in train; "
                 "carving it needs a class with three different images, or three groups."
             )
-    tested = index.classes_in(index.entries[row].label for row in by_split["test"].tolist())
+    tested = index.classes_in(index.columns.labels.take(by_split["test"]).texts)
     if scored and (untested := [name for name in classes if name not in tested]):
         observer.notice(f"The test split has no image of: {first_few(untested)}")
     return Dataset(images, classes, labels, by_split, skipped + strangers, duplicates, copies)
@@ -215,8 +212,8 @@ def split_dataset(
 
 def groups_among(images: ImageStore, copies: Copies, rows: np.ndarray) -> np.ndarray:
     """For each row, the position of the first that is its copy or shares its group."""
-    firsts, groups = np.arange(len(rows)), [images.index.entries[row].group for row in rows]
-    for unit in units_of(images.digests[rows].tolist(), copies.among(rows.tolist()), groups):
+    firsts, groups = np.arange(len(rows)), images.index.columns.groups.take(rows)
+    for unit in units_of(images.digests[rows], copies.among(rows), groups):
         firsts[unit] = unit[0]
     return firsts
 

@@ -29,10 +29,13 @@ class Outline:
         return min(most, max(fewest, round(steps * batch / max(1, self.count))))
 
 
+def sampled_names(index: Index) -> list[str]:
+    return index.names(range(0, len(index.entries), 1 + len(index.entries) // SAMPLE))
+
+
 def outline_of(index: Index) -> Outline:
-    entries = index.entries
-    headers = (index.pictures.header(e.name) for e in entries[:: 1 + len(entries) // SAMPLE])
+    headers = map(index.pictures.header, sampled_names(index))
     sides, bands = zip(*list(filter(None, headers)) or [Header(224, 3)], strict=True)
     usual = statistics.mode(bands)
-    count = sum(entry.split in ("", "train") for entry in entries)
+    count = int(index.columns.splits.holds("", "train").sum())
     return Outline(count, statistics.median_low(sides), 3 if usual == 1 and 3 in bands else usual)

@@ -1,9 +1,11 @@
 """Where an index's pictures lie. The image store reads every source through `Pictures`."""
 
 import os
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched, chain
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +15,7 @@ from PIL import Image
 
 from netlib.base.files import digest, stamp
 from netlib.data.decode import RECORD, THUMBNAIL, Chunk, Header, Shape, decode_all, peek, resized
+from netlib.data.entries import AT_ONCE
 from netlib.data.formats.opening import Picture
 
 
@@ -33,7 +36,7 @@ class Pictures(Protocol):
     def header(self, name: str) -> Header | None:
         """None if it is unreadable."""
 
-    def identity(self, names: Sequence[str]) -> str:
+    def identity(self, names: Iterable[str]) -> str:
         """Changes whenever one of the pictures does."""
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk: ...
@@ -45,9 +48,13 @@ class Files:
     chunk = 32
 
     def address(self, name: str) -> str:
-        return os.path.join(self.root, name)
+        return name if name.startswith("/") else self._prefix + name  # a tenth of join's time
 
     picture = address
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.root, "")
 
     def stored_bytes(self, name: str) -> int:
         return stamp(self.address(name))[0]
@@ -55,10 +62,12 @@ class Files:
     def header(self, name: str) -> Header | None:
         return peek(self.address(name))
 
-    def identity(self, names: Sequence[str]) -> str:
+    def identity(self, names: Iterable[str]) -> str:
         running = xxhash.xxh3_128()
-        for path in map(self.address, names):
-            running.update(ascii((path, stamp(path))).encode())
+        for part in batched(names, AT_ONCE):
+            paths = [*map(self.address, part)]
+            running.update(os.fsencode("\0".join(paths)))
+            running.update(array("q", chain.from_iterable(map(stamp, paths))))
         return running.hexdigest()
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
@@ -82,7 +91,7 @@ class Packed:
     def header(self, name: str) -> Header | None:
         return peek(self.picture(name))
 
-    def identity(self, names: Sequence[str]) -> str:
+    def identity(self, names: Iterable[str]) -> str:
         return digest(self.version, "\n".join(names))
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
@@ -116,7 +125,7 @@ class GreyArray:
     def header(self, name: str) -> Header:
         return Header(self._side, 1)
 
-    def identity(self, names: Sequence[str]) -> str:
+    def identity(self, names: Iterable[str]) -> str:
         return digest(self._version, "\n".join(names))
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:

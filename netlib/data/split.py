@@ -3,16 +3,19 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
-import xxhash
+import numpy as np
 
 from netlib.base.errors import UserError
-from netlib.data.index import Entry
-from netlib.data.linked import Linked
+from netlib.data.carve import Pool, Unit, lot, quotas_of, take, take_fold
+from netlib.data.entries import Column, Entries, Names
+from netlib.data.linked import Linked, repeats
 
 SPLITS = ("train", "val", "test")
+TRAIN = SPLITS.index("train")
 SPLIT_NAME = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation|ate)?)?|dev)|(?P<test>test(?:ing|1)?))"
     r"(?:[ _-]?(?:set|data|images))?",
@@ -20,8 +23,6 @@ SPLIT_NAME = re.compile(
 )
 SPLIT_WORDS = {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
 LEAST_KEPT_SHARE = 0.25  # of a class's training images, when its near-copies are dropped
-
-Unit = list[int]  # rows that must share a split
 
 
 @dataclass(frozen=True)
@@ -59,173 +60,124 @@ def split_of_folders(name: str) -> str:
 
 
 def assign_splits(
-    entries: Sequence[Entry],
-    digests: Sequence[Hashable],
+    entries: Entries,
+    digests: np.ndarray,
     rule: SplitRule,
-    learnt: Set[int] = frozenset(),
-    strata: Sequence[str] = (),
+    learnt: np.ndarray | None = None,
+    strata: Column | None = None,
     families: Sequence[Unit] = (),
-) -> tuple[list[str], dict[int, str]]:
-    """Each entry's split, and the reason for each row that must be dropped to avoid a leak.
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Each entry's place in SPLITS, and the reason for each row that is dropped to avoid a leak.
 
-    An earlier run trained on the `learnt` rows, so they and their groups can only be trained on.
-    Each of the `strata`, which are the labels unless given, is shared out evenly. `families`
-    are near-copies of each other.
+    An earlier run trained on the rows that are `learnt`, so they and their groups can only be
+    trained on. Each of the `strata`, which are the labels unless given, is shared out evenly.
+    `families` are near-copies of each other.
     """
-    splits = [entry.split or "train" for entry in entries]
-    dropped = _contradictions(entries, digests, splits)
-    pool, bound = [], []
-    labels = strata or [entry.label for entry in entries]
-    units = units_of(digests, families, [entry.group for entry in entries])
-    family_of = {row: number for number, family in enumerate(families) for row in family}
+    given = [SPLITS.index(split or "train") for split in entries.splits.texts]
+    splits, labels = np.array(given, np.int8)[entries.splits.codes], strata or entries.labels
+    units = units_of(digests, families, entries.groups)
+    bound = np.zeros(len(entries), bool) if learnt is None else learnt.copy()
+    for unit in units if bound.any() else ():
+        bound[unit] = bound[unit].any()
+    dropped = _contradictions(entries.labels, digests, splits)
+    scored = np.flatnonzero(bound & (splits != TRAIN)).tolist()
+    dropped |= dict.fromkeys(scored, "the earlier run trained on it or its group")
     starving = _starving(units, labels, splits) if families else set()
-    for unit in units:
-        if not learnt.isdisjoint(unit):
-            scored = (row for row in unit if splits[row] != "train")
-            dropped |= dict.fromkeys(scored, "the earlier run trained on it or its group")
-            bound += [row for row in unit if row not in dropped]
-            continue
-        if len(unit) > 1:
-            ranked = sorted(unit, key=lambda row: -SPLITS.index(splits[row]))
-            spared = labels[ranked[-1]] in starving and not family_of.keys().isdisjoint(unit)
-            keeper = ranked[-1 if spared else 0]
-            for row in unit:
-                if splits[row] != splits[keeper]:
-                    link = (
-                        "near-copy" if family_of.get(row, -1) == family_of.get(keeper) else "group"
-                    )
-                    link = "copy" if digests[row] == digests[keeper] else link
-                    dropped[row] = f"{link} of {entries[keeper].name} in {splits[keeper]}"
-            unit = [row for row in unit if row not in dropped]
-        if unit and splits[unit[0]] == "train":
-            pool.append(unit)
-    pool.sort(key=lambda unit: _lot(min([entries[row].name for row in unit]), rule.seed))
+    units = [unit for unit in units if not bound[unit[0]]]
+    dropped |= _straddling(
+        units, entries, digests, splits, families, lambda r: labels[r] in starving
+    )
 
-    free = Counter(labels[row] for unit in pool for row in unit)
-    in_train = Counter(labels[row] for row in bound)
+    trained = splits == TRAIN
+    trained[[*dropped]] = False
+    in_train = Counter(labels.take(np.flatnonzero(trained & bound)).sizes())
     shares = {"test": rule.test_fraction, "val": rule.val_fraction}
-    needed = [split for split in shares if split not in splits]
-    if rule.fold and not needed:
-        raise UserError("--fold has nothing to rotate: the data gives both val and test splits.")
+    needed = [split for split in shares if split not in entries.splits.texts]
+    if not needed:
+        if rule.fold:
+            raise UserError(
+                "--fold has nothing to rotate: the data gives both val and test splits."
+            )
+        return splits, dropped
+    pool = _pool(trained & ~bound, units, entries.names, labels, rule.seed)
+    free = pool.sizes()
     for split in needed:
         if rule.fold and split == needed[0]:
-            taken = _fold(pool, labels, *rule.fold)
+            taken = np.array(take_fold(pool, *rule.fold), int)
         else:
-            quotas = _quotas(free + in_train, shares[split], rule.seed)
+            quotas = quotas_of(free + in_train, shares[split], rule.seed)
             for label in in_train if split != needed[-1] else ():  # leave some for the other split
                 fair = round(free[label] * shares[split] / sum(shares.values()))
                 quotas[label] = min(quotas[label], fair)
-            taken = _take(pool, labels, quotas, in_train)
-        for unit in taken:
-            for row in unit:
-                splits[row] = split
-        pool = [unit for unit in pool if splits[unit[0]] == "train"]
+            taken = np.array(take(pool, quotas, in_train), int)
+        splits[pool.rows(taken)] = SPLITS.index(split)
+        pool = pool.without(taken)
     return splits, dropped
 
 
-def _starving(units: Sequence[Unit], labels: Sequence[str], splits: Sequence[str]) -> set[str]:
-    """Classes that would have little to train on if copies left the training side."""
-    given, kept = Counter[str](), Counter[str]()
+def _pool(free: np.ndarray, units: list[Unit], names: Names, labels: Column, seed: int) -> Pool:
+    lots = np.fromiter(map(lot, names, repeat(seed)), np.uint64, len(free))
+    parts = ([row for row in unit if free[row]] for unit in units)
+    larger, leading = {unit[0]: unit for unit in parts if len(unit) > 1}, free.copy()
+    for first, unit in larger.items():
+        lots[first], leading[unit[1:]] = lots[min(unit, key=names.__getitem__)], False
+    firsts = np.flatnonzero(leading)
+    return Pool(firsts[np.argsort(lots[firsts], kind="stable")], larger, labels)
+
+
+def _straddling(
+    units: Sequence[Unit],
+    entries: Entries,
+    digests: np.ndarray,
+    splits: np.ndarray,
+    families: Sequence[Unit],
+    starving: Callable[[int], bool],
+) -> dict[int, str]:
+    """Where a unit lies across given splits, it stays in the last. These rows must go."""
+    family_of = {row: number for number, family in enumerate(families) for row in family}
+    dropped, places = {}, splits.tolist()
     for unit in units:
-        trained = [labels[row] for row in unit if splits[row] == "train"]
-        given.update(trained)
-        kept.update(trained if len(trained) == len(unit) else ())
+        ranked = sorted(unit, key=lambda row: -places[row])
+        keeper = ranked[-1 if starving(ranked[-1]) and not family_of.keys().isdisjoint(unit) else 0]
+        for row in unit:
+            if places[row] != places[keeper]:
+                link = "near-copy" if family_of.get(row, -1) == family_of.get(keeper) else "group"
+                link = "copy" if digests[row] == digests[keeper] else link
+                dropped[row] = f"{link} of {entries.names[keeper]} in {SPLITS[places[keeper]]}"
+    return dropped
+
+
+def _starving(units: Sequence[Unit], labels: Column, splits: np.ndarray) -> set[str]:
+    """Classes that would have little to train on if copies left the training side."""
+    trained = splits == TRAIN
+    given, clear = labels.take(np.flatnonzero(trained)).sizes(), trained.copy()
+    for unit in units:
+        clear[unit] = trained[unit].all()
+    kept = Counter(labels.take(np.flatnonzero(clear)).sizes())
     return {label for label, count in given.items() if kept[label] < LEAST_KEPT_SHARE * count}
 
 
-def _lot(name: str, seed: int) -> int:
-    """A random draw that depends on the name alone, not on its place in any listing."""
-    return xxhash.xxh3_64_intdigest(name.encode(errors="surrogateescape"), seed)
-
-
-def _contradictions(
-    entries: Sequence[Entry], digests: Sequence[Hashable], splits: Sequence[str]
-) -> dict[int, str]:
-    first_label: dict[Hashable, str] = {}
-    disputed = {
-        value
-        for entry, value in zip(entries, digests, strict=True)
-        if first_label.setdefault(value, entry.label) != entry.label
-    }
-    return {
-        row: "copy of an image with another label"
-        for row, value in enumerate(digests)
-        if value in disputed and splits[row] == "train"
-    }
+def _contradictions(labels: Column, digests: np.ndarray, splits: np.ndarray) -> dict[int, str]:
+    rows, firsts = repeats(digests)
+    disputed = digests[rows[labels.codes[rows] != labels.codes[firsts]]]
+    wrong = np.flatnonzero(np.isin(digests, disputed) & (splits == TRAIN))
+    return dict.fromkeys(wrong.tolist(), "copy of an image with another label")
 
 
 def units_of(
-    digests: Sequence[Hashable], families: Sequence[Unit], groups: Sequence[str] = ()
+    digests: np.ndarray, families: Sequence[Unit], groups: Column | None = None
 ) -> list[Unit]:
-    """Rows linked, through any chain, by the same pixels, the same group or the same family."""
-    linked = Linked(len(digests))
-    for links in (digests, groups):
-        first: dict[Hashable, int] = {}
-        for row, link in enumerate(links):
-            if link != "" and first.setdefault(link, row) != row:
-                linked.join(row, first[link])
+    """Rows linked, through any chain, by the same pixels, the same group or the same family.
+
+    A row that is linked to none is left out.
+    """
+    linked, pairs = Linked(), [np.stack(repeats(digests), 1)]
+    if groups:
+        grouped = np.flatnonzero(~groups.holds(""))
+        pairs.append(grouped[np.stack(repeats(groups.codes[grouped]), 1)])
+    for row, first in np.concatenate(pairs).tolist():
+        linked.join(row, first)
     for family in families:
         for row in family:
             linked.join(row, family[0])
     return linked.sets()
-
-
-def _quotas(sizes: Counter[str], share: float, seed: int) -> dict[str, int]:
-    """Images wanted per class: the total is exact, and a class of three or more gives one."""
-    exact = {label: size * share for label, size in sizes.items()}
-    quotas = {label: max(int(exact[label]), int(size >= 3)) for label, size in sizes.items()}
-    owed = sorted(sizes, key=lambda label: (quotas[label] - exact[label], _lot(label, seed)))
-    for label in owed[: max(0, round(sum(exact.values())) - sum(quotas.values()))]:
-        quotas[label] += 1
-    return quotas
-
-
-def _take(
-    pool: list[Unit], labels: Sequence[str], quotas: dict[str, int], in_train: Counter[str]
-) -> list[Unit]:
-    """Units that bring the classes nearer their quotas and leave each something to train on."""
-    left = in_train + Counter(labels[row] for unit in pool for row in unit)
-    taken: list[Unit] = []
-    too_big: list[Unit] = []
-    for unit in pool:
-        if not any(quotas[labels[row]] for row in unit) and taken:
-            continue
-        counts = Counter(labels[row] for row in unit).items()
-        if any(left[label] <= count for label, count in counts):
-            continue
-        if sum(count * (2 * quotas[label] - count) for label, count in counts) <= 0:
-            too_big.append(unit)
-            continue
-        taken.append(unit)
-        for label, count in counts:
-            quotas[label] -= count
-            left[label] -= count
-    # Where groups outsize a class's quota, its smallest still beats never scoring the class.
-    scored = {labels[row] for unit in taken for row in unit}
-    for unit in sorted(too_big, key=len):
-        counts = Counter(labels[row] for row in unit).items()
-        wanted = any(label not in scored and quotas[label] > 0 for label, _ in counts)
-        if (wanted or not taken) and all(left[label] > count for label, count in counts):
-            taken.append(unit)
-            scored.update(label for label, _ in counts)
-            left.subtract(dict(counts))
-    return taken
-
-
-def _fold(pool: list[Unit], labels: Sequence[str], fold: int, folds: int) -> list[Unit]:
-    """Deal units, largest first, to the fold with the fewest of their classes."""
-    if folds > len(pool):
-        raise UserError(
-            f"--fold {fold}/{folds} needs {folds} images or groups; there are {len(pool)}."
-        )
-    held: list[Counter[str]] = [Counter() for _ in range(folds)]
-    totals = [0] * folds
-    taken = []
-    for unit in sorted(pool, key=len, reverse=True):
-        classes = [labels[row] for row in unit]
-        at = min(range(folds), key=lambda k: (sum(held[k][c] for c in classes), totals[k]))
-        held[at].update(classes)
-        totals[at] += len(unit)
-        if at == fold - 1:
-            taken.append(unit)
-    return taken

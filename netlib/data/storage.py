@@ -10,7 +10,7 @@ from filelock import Timeout
 
 from netlib.base.files import lock_of, stamp
 
-KINDS = ("images", "features", "archives")
+KINDS = ("indexes", "images", "features", "archives")
 KEY = re.compile(r"[0-9a-f]{32}")  # so that a folder of the user's is never taken for ours
 
 

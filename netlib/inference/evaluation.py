@@ -34,7 +34,7 @@ def evaluate(
         index = replace(index, multi_label=True)  # even if these images have one label each
     elif index.multi_label:
         raise UserError("The data is multi-label, and the model names one class for each image.")
-    if not (names := index.classes_in(entry.label for entry in index.entries)) & set(classes):
+    if not (names := index.classes_in(index.columns.labels.texts)) & set(classes):
         raise UserError(
             f"The data's classes ({first_few(sorted(names))}) are not the model's "
             f"({first_few(classes)})."

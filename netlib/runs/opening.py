@@ -1,8 +1,9 @@
 """Starting a new run, or taking up the one that its folder holds."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -170,10 +171,10 @@ def _describe(dataset: Dataset) -> dict[str, str]:
 
 
 def _write_split(folder: Path, dataset: Dataset) -> None:
-    index = dataset.index
-    rows = (
-        (index.path(row), index.entries[row].label, split)
-        for split in SPLITS
-        for row in dataset.rows[split].tolist()
-    )
-    write_table(folder / SPLIT, ("path", "label", "split"), rows)
+    def rows(split: str) -> Iterable[tuple[str, str, str]]:
+        entries = dataset.index.columns.take(dataset.rows[split])
+        return zip(
+            map(dataset.index.pictures.address, entries.names), entries.labels, repeat(split)
+        )
+
+    write_table(folder / SPLIT, ("path", "label", "split"), chain.from_iterable(map(rows, SPLITS)))

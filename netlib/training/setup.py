@@ -105,10 +105,13 @@ class Setup:
 
 def index_and_settings(given: Given, job: Job, images: object = None) -> tuple[Index, Settings]:
     """What can be known without decoding an image. `images` are data that is in memory."""
+    folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
+    data, reading = given["data"] if images is None else images, Reading.from_options(given)
+    for leading in (True, False):  # one process on each machine looks at the files, for all
+        with job.together(slow=True):
+            if job.is_node_main == leading:
+                index = index_of(data, *folders, reading, job.observer, checked=not leading)
     with job.together(slow=True):
-        folders = data_folder(given.get("data_dir", "")), cache_folder(given.get("cache_dir", ""))
-        data = given["data"] if images is None else images
-        index = index_of(data, *folders, Reading.from_options(given), job.observer)
         gpu = job.device.type == "cuda"
         device = Device(gpu, native_precision(job.device), job.world_size, gpu and can_compile())
         file = "weights" in given and earlier_model(given["weights"])

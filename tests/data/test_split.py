@@ -2,13 +2,14 @@ import random
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from netlib.base.errors import UserError
-from netlib.data.index import Entry
+from netlib.data.entries import Entries, Entry
 from netlib.data.split import SPLITS, SplitRule, assign_splits
 from tests.support import class_folders, dataset_at, noise, write_images
 
@@ -23,8 +24,9 @@ def entries_of(sizes):
 
 
 def split_by_name(entries, rule, digests=None):
-    splits, dropped = assign_splits(entries, digests or [e.name for e in entries], rule)
-    return {e.name: splits[row] for row, e in enumerate(entries) if row not in dropped}
+    digests = np.array(digests or [e.name for e in entries])
+    splits, dropped = assign_splits(Entries.of(entries), digests, rule)
+    return {e.name: SPLITS[splits[row]] for row, e in enumerate(entries) if row not in dropped}
 
 
 @given(class_sizes, seeds)

@@ -50,7 +50,7 @@ def in_bursts(crowded: np.ndarray, others: np.ndarray) -> np.ndarray:
 
     It is a crowd whose neighbours are all within it. One of look-alikes runs into the rest.
     """
-    linked, rows = Linked(len(crowded)), np.flatnonzero(crowded)
+    linked, rows = Linked(), np.flatnonzero(crowded)
     mutual = crowded[others[rows]] & (others[others[rows]] == rows[:, None, None]).any(2)
     for at, rank in np.argwhere(mutual & (others[rows] > rows[:, None])).tolist():
         linked.join(int(rows[at]), int(others[rows[at], rank]))

@@ -12,7 +12,7 @@ from netlib.data.index import MOST_LOST_SHARE
 from netlib.data.sources import archives
 from netlib.data.sources.reading import TABLE_SUFFIXES
 from netlib.data.sources.shards import SIDECARS, is_shard
-from netlib.data.sources.walk import file_names, is_image
+from netlib.data.sources.walk import Survey, is_image
 from netlib.data.split import split_in
 
 # Notes, code and models: nobody would miss them among the images.
@@ -28,14 +28,13 @@ MOST_VAGUE_TABLES, FEWEST_OF_A_FORMAT = 20, 3
 
 @dataclass(frozen=True)
 class Contents:
-    root: Path
-    files: list[str]
+    survey: Survey
     images: list[str]
     others: list[str]  # that belong to no image by their name
 
     @classmethod
-    def of(cls, root: Path) -> Self:
-        files = file_names(root)
+    def of(cls, survey: Survey) -> Self:
+        root, files = survey.root, survey.files
         images: list[str] = []
         others: list[str] = []
         for name in files:
@@ -57,7 +56,11 @@ class Contents:
                     f"{path} is a link to {path.readlink()}, which is not there. "
                     "Mount or restore it, or remove the link."
                 )
-        return cls(root, files, images, others)
+        return cls(survey, images, others)
+
+    @property
+    def root(self) -> Path:
+        return self.survey.root
 
     def tables(self) -> list[str]:
         """Files that may hold labels. A competition's sample submission holds made-up ones."""

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from netlib.base.errors import UserError, first_few
 from netlib.data.formats.opening import SUFFIXES
 from netlib.data.sources.sheet import Sheet
-from netlib.data.sources.walk import file_names
+from netlib.data.sources.walk import Survey
 from netlib.data.split import split_in, split_of_folders
 
 FOREIGN = re.compile(r"/|[a-z]:/")  # a path from another machine
@@ -22,9 +22,9 @@ RULED_OUT = "/"  # a name of no file, which keeps looser searches from the row
 
 
 class Finder:
-    def __init__(self, root: Path, files: Sequence[str] | None = None) -> None:
-        """Names count from `root`. `files` spare a walk through it."""
-        self.root, self._files = root, files
+    def __init__(self, survey: Survey) -> None:
+        """Names count from the survey's root."""
+        self.root, self._survey = survey.root, survey
 
     def exists(self, cell: str, table: Path) -> bool:
         folder = os.path.relpath(table.parent, self.root)
@@ -70,7 +70,7 @@ class Finder:
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         names = defaultdict(list)
-        for name in file_names(self.root) if self._files is None else self._files:
+        for name in self._survey.files:
             stem, suffix = os.path.splitext(_folded(name).rpartition("/")[2])
             if suffix in SUFFIXES:
                 names[stem].append(name)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from netlib.base.errors import UserError, counted, first_few
 from netlib.base.observer import SILENT, Observer
-from netlib.data.index import Entry, Index
+from netlib.data.entries import Entry
+from netlib.data.index import Index
 from netlib.data.sources.columns import NoLabels, Undecided
 from netlib.data.sources.contents import VAGUE, Contents
 from netlib.data.sources.finder import Finder
@@ -27,7 +28,7 @@ PART_COUNT = re.compile(r"\d-of-(\d+)")
 class FolderTables:
     def __init__(self, contents: Contents, reading: Reading) -> None:
         self.contents, self.reading, self.names = contents, reading, contents.tables()
-        self.finder = Finder(contents.root, contents.images)
+        self.finder = Finder(contents.survey)
         self.notices: list[str] = []  # in case the tables are used
         self._read: dict[str, Sheet] = {}
 
@@ -55,7 +56,7 @@ class FolderTables:
                     self.notices.append(f"Left out {name}: it holds no labels of these images.")
         if labelled:
             return self._belonging_together(labelled)
-        samples, root = samples_of(self.contents.files), self.contents.root
+        samples, root = samples_of(self.contents.survey.files), self.contents.root
         if any(name.endswith((".cls", ".json")) for names in samples.values() for name in names):
             return [sidecar_sheet(root, samples)]
         none = f"The --...-column options need a table, and {root} holds none."

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from netlib.base.errors import UserError, counted, first_few
-from netlib.data.index import Entry
+from netlib.data.entries import Entry
 from netlib.data.sources.reading import typed
 from netlib.data.split import split_in, split_named
 

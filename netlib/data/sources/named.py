@@ -14,7 +14,8 @@ import numpy as np
 from netlib.base.errors import UserError, first_few
 from netlib.base.files import stamp
 from netlib.base.observer import Observer
-from netlib.data.index import Entry, Index
+from netlib.data.entries import Entry
+from netlib.data.index import Index
 from netlib.data.pictures import Files, GreyArray
 from netlib.data.sources.archives import is_archive, unpacked
 from netlib.data.sources.catalogue import CATALOGUE, Listing

@@ -17,26 +17,39 @@ from netlib.data.sources.memory import npz_sheets, object_sheets
 from netlib.data.sources.named import index_named
 from netlib.data.sources.patients import grouped_by_patient
 from netlib.data.sources.reading import HUB_PREFIX, TABLE_SUFFIXES, Reading
+from netlib.data.sources.remembered import remembered_index
 from netlib.data.sources.shards import is_shard
 from netlib.data.sources.table import index_sheets, read_sheet
+from netlib.data.sources.walk import Survey
 from netlib.data.split import split_in
 
 MOST_NESTED_ARCHIVES = 3
 
 
 def index_of(
-    data: object, data_dir: Path, cache_dir: Path, reading: Reading, observer: Observer
+    data: object,
+    data_dir: Path,
+    cache_dir: Path,
+    reading: Reading,
+    observer: Observer,
+    checked: bool = False,
 ) -> Index:
-    """`data` is text, or the images themselves."""
+    """`data` is text, or the images themselves. Another process may have `checked` its files."""
+
+    def finished(index: Index, observer: Observer) -> Index:
+        return replace(grouped_by_patient(index, observer), lenient=reading.skip_missing)
+
     if not isinstance(data, str):
-        index = index_sheets(
-            object_sheets(data, reading, observer), Finder(Path.cwd()), reading, observer
-        )
-    elif data in CATALOGUE:
-        index = index_named(data, data_dir, cache_dir, observer)
-    else:
-        index = _index_path(_path_of(data, observer), cache_dir, reading, observer)
-    return replace(grouped_by_patient(index, observer), lenient=reading.skip_missing)
+        sheets, finder = object_sheets(data, reading, observer), Finder(Survey(Path.cwd()))
+        return finished(index_sheets(sheets, finder, reading, observer), observer)
+    if data in CATALOGUE:
+        return finished(index_named(data, data_dir, cache_dir, observer), observer)
+    path = _path_of(data, observer)
+
+    def read(survey: Survey, observer: Observer) -> Index:
+        return finished(_index_path(path, survey, cache_dir, reading, observer), observer)
+
+    return remembered_index(path, reading, read, cache_dir, observer, checked)
 
 
 def _path_of(data: str, observer: Observer) -> Path:
@@ -49,13 +62,15 @@ def _path_of(data: str, observer: Observer) -> Path:
     return path
 
 
-def _index_path(path: Path, cache_dir: Path, reading: Reading, observer: Observer) -> Index:
+def _index_path(
+    path: Path, survey: Survey, cache_dir: Path, reading: Reading, observer: Observer
+) -> Index:
     for _ in range(MOST_NESTED_ARCHIVES):
         if is_archive(path) and not is_shard(path):
             path = unpacked(path, cache_dir, observer)
         if not path.is_dir():
             break
-        contents = Contents.of(path)
+        contents = Contents.of(survey if survey.root == path else Survey(path))
         packed = [path / name for name in contents.packed()]
         if (
             contents.images
@@ -74,7 +89,7 @@ def _index_path(path: Path, cache_dir: Path, reading: Reading, observer: Observe
         if len(packed) > 1:
             raise several_datasets(packed)
         path = packed[0]
-    finder = Finder(path.parent)
+    finder = Finder(survey if survey.root == path.parent else Survey(path.parent))
     if path.suffix.lower() == ".npz":
         return index_sheets(npz_sheets(path), finder, reading, observer)
     if path.suffix.lower() in TABLE_SUFFIXES or is_shard(path):

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from netlib.base.errors import UserError, first_few
 from netlib.base.observer import SILENT
-from netlib.data.index import Entry, Index
+from netlib.data.entries import Entry
+from netlib.data.index import Index
 from netlib.data.pictures import Files
 from netlib.data.sources.columns import HEADERS, NoLabels, Undecided, locate, splits_in
 from netlib.data.sources.contents import VAGUE

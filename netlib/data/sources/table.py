@@ -7,7 +7,8 @@ from pathlib import Path
 
 from netlib.base.errors import UserError, counted, first_few
 from netlib.base.observer import Observer
-from netlib.data.index import LABEL_SEPARATOR, Entry, Index
+from netlib.data.entries import Entry
+from netlib.data.index import LABEL_SEPARATOR, Index
 from netlib.data.pictures import Files, Packed
 from netlib.data.sources.columns import NoLabels, Roles, find_roles, splits_in
 from netlib.data.sources.finder import Finder

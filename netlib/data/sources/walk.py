@@ -2,8 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
+import xxhash
+
+from netlib.base.files import digest, stamp
 from netlib.base.run_files import AUDIT, COPIES, IDENTITY, PREDICTIONS, SPLIT, SUSPECTS
 from netlib.data.decode import peek
 from netlib.data.formats.opening import SUFFIXES
@@ -17,6 +21,32 @@ LITTER = frozenset(
 def file_names(root: Path) -> list[str]:
     """Paths relative to `root`, sorted so that directory order never matters."""
     return sorted(_walk(str(root), "", frozenset()))
+
+
+class Survey:
+    """One walk through a folder, for all who need it, and only if anyone does."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @property
+    def walked(self) -> bool:
+        return "_found" in vars(self)
+
+    @property
+    def files(self) -> list[str]:
+        return self._found[0]
+
+    @property
+    def version(self) -> str:
+        """Changes with any name, and with the content of all that is not named as an image."""
+        return self._found[1]
+
+    @cached_property
+    def _found(self) -> tuple[list[str], str]:
+        names, endings = file_names(self.root), (*SUFFIXES,)
+        others = [stamp(self.root / name) for name in names if not name.lower().endswith(endings)]
+        return names, digest(xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names))), others)
 
 
 def image_names(root: Path) -> list[str]:
