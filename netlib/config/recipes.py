@@ -1,11 +1,12 @@
 """Where unset options come from: one tuned rule, or the tutorials' settings."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from netlib.base.errors import UserError
+from netlib.config.large import is_large, large_plan, storage_plan
 from netlib.config.settings import Given, Settings, cache_folder, data_folder
 from netlib.config.transfer import BACKBONE, EFFORTS, first_plan
 from netlib.data.augment import Augmentation
@@ -48,6 +49,7 @@ FAMILIES = {
 }
 # Pixels that one GPU trains on, from which compiling and cuDNN's search save more than they take.
 COMPILE_FROM, AUTOTUNE_FROM = 4e10, 1e10
+LEAST_PER_GPU = 32  # images. With fewer, batch norm must be synchronised, at every layer
 FEW_EPOCHS = 3  # too few to overfit many images, so augmentation only slows learning down
 
 _COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
@@ -88,9 +90,12 @@ def resolve(
     if not given.get("augment", True):
         recipe = recipe | NO_AUGMENTATION
     precision: Given = {"precision": device.precision}
+    if device.gpu and architecture(chosen["model"]).family == "lenet":
+        precision["precision"] = "fp32"  # its kernels are so short that casting only adds to them
     listing = CATALOGUE.get(given["data"])
     splitting: Given = listing.split if listing else {"near_copies": True}
     settings = precision | UNDECIDED_READING | splitting | recipe | chosen
+    settings = storage_plan(settings, outline) | settings
 
     check_size(settings["model"], settings["image_size"])
     steps = settings["epochs"] * outline.count // settings["batch_size"]
@@ -164,19 +169,41 @@ def _classic(model: str) -> Given:
 def _tuned(
     chosen: Given, outline: Outline, device: Device, pretrained: bool, automatic: bool
 ) -> Given:
-    if pretrained:
-        rule = first_plan(chosen, outline, device.gpu, automatic)
-    else:
-        rule = _from_scratch(chosen, outline, device)
-    if not automatic or chosen.get("freeze"):
-        length = EFFORTS[chosen.get("effort", "normal")].length
-        rule["epochs"] = math.ceil(length * rule["epochs"])
+    family, gpus = architecture(chosen["model"]).family, device.processes if device.gpu else 1
     common = {"schedule": "onecycle", "warmup": 0.2, "label_smoothing": 0.1, "weight_decay": 0.05}
     if chosen.get("optimizer") in ("sgd", "adam"):  # their decay is a penalty on the loss
         common["weight_decay"] = 5e-4 if chosen["optimizer"] == "sgd" else 0.0
-    if chosen.get("optimizer") == "sgd":
-        rule["lr"] = min(0.05, 20 * rule["lr"])
+
+    def plan_for(outline: Outline) -> Given:
+        if pretrained:
+            return first_plan(chosen, outline, device.gpu, automatic)
+        return _from_scratch(chosen, outline, device)
+
+    # A LeNet is too small for such data, and the user's network may take only its usual size.
+    if is_large(outline) and not pretrained and family not in ("lenet", "own"):
+        rule = large_plan(chosen, family, *FAMILIES[family][:2], gpus)
+    else:
+        rule = plan_for(outline)
+        if gpus > 1 and not chosen.get("freeze") and "batch_size" not in chosen:
+            least = min(LEAST_PER_GPU * gpus, outline.count // 4)
+            rule = _spread(rule, plan_for(replace(outline, least_batch=least)))
+        if chosen.get("optimizer") == "sgd":
+            rule["lr"] = min(0.05, 20 * rule["lr"])
+    if not automatic or chosen.get("freeze"):
+        length = EFFORTS[chosen.get("effort", "normal")].length
+        rule["epochs"] = math.ceil(length * rule["epochs"])
     return common | rule
+
+
+def _spread(alone: Given, shared: Given) -> Given:
+    """A larger batch has less noise, and takes a higher rate after a longer warm-up.
+
+    On few images it gets as many steps as before, so the rate need not make up for lost ones.
+    """
+    growth = shared["batch_size"] / alone["batch_size"]
+    if growth == 1:
+        return shared
+    return shared | {"lr": float(f"{shared['lr'] * min(2, math.sqrt(growth)):.2g}"), "warmup": 0.3}
 
 
 def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:

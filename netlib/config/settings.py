@@ -13,7 +13,7 @@ from netlib.base.files import user_cache
 
 Given = dict[str, Any]  # the options that somebody set, by field name
 
-FORMAT_VERSION = 2  # of the settings, and of the run folder that stores them
+FORMAT_VERSION = 3  # of the settings, and of the run folder that stores them
 
 FRACTION = (0, 1)
 AT_LEAST_ONE = (1, 10**9)
@@ -64,6 +64,9 @@ class Settings:
     fit: Literal["stretch", "crop", "pad"] = option("stretch", "how an image becomes square")
     interpolation: Literal["bilinear", "bicubic"] = option(
         "bilinear", "how an image is resized", since=2
+    )
+    stored_size: int = option(
+        0, "keep images as JPEGs of this square's area; 0 keeps plain pixels", (0, 8000), since=3
     )
     balance: Literal["none", "sample", "weight"] = option(
         "none", "even out the classes by sampling or by loss weights"
@@ -130,6 +133,9 @@ class Settings:
     )
     epochs: int = option(10, "passes over the training images", AT_LEAST_ONE)
     batch_size: int = option(64, "images per optimizer step, over all processes", AT_LEAST_ONE)
+    train_size: str = option(
+        "", "the side in training, if not --image-size; as in 128-192, it grows", since=3
+    )
     accumulate: int = option(
         1, "take each batch in this many passes, to save memory", (1, 4096), free=True
     )
@@ -148,6 +154,9 @@ class Settings:
     warmup: float = option(0.0, "share of the run in which the rate rises from zero", (0, 0.99))
     step_epochs: int = option(10, "epochs between the drops of --schedule step", AT_LEAST_ONE)
     label_smoothing: float = option(0.0, "share of each label spread over all classes", FRACTION)
+    drop_path: float = option(
+        0.0, "stochastic depth: the chance that the last block is skipped", (0, 0.9), since=3
+    )
     ema: float = option(0.0, "decay of a moving average of the weights; 0 is off", (0, 0.999999))
     patience: int = option(
         0, "stop after this many epochs without a better score; 0 never does", (0, 10**9)
@@ -163,11 +172,17 @@ class Settings:
     hflip: float = option(0.0, "chance of a left-right flip", FRACTION)
     vflip: float = option(0.0, "chance of an upside-down flip", FRACTION)
     transpose: float = option(0.0, "chance of a flip over the diagonal", FRACTION, since=2)
+    crop: float = option(
+        0.0, "least share of the area that a random crop keeps; 0 is off", FRACTION, since=3
+    )
     rotate: float = option(0.0, "largest turn, in degrees", (0, 180))
     shift: float = option(0.0, "largest shift, as a share of the side", FRACTION)
     scale: float = option(0.0, "largest zoom in or out, as a share", (0, 0.9))
     jitter: float = option(0.0, "largest change of brightness, contrast and saturation", FRACTION)
     hue: float = option(0.0, "largest turn of the hue, as a share of the circle", (0, 0.5))
+    trivial_augment: float = option(
+        0.0, "chance of one of TrivialAugment's fourteen changes", FRACTION, since=3
+    )
     erase: float = option(0.0, "chance of a blacked-out rectangle", FRACTION)
     mixup: float = option(0.0, "alpha of mixup; 0 is off")
     cutmix: float = option(0.0, "alpha of cutmix; 0 is off")
@@ -233,7 +248,25 @@ class Settings:
             raise UserError("--split arc is for --data coil20 only.")
         if self.dry_run + self.overfit + self.profile > 1:
             raise UserError("Choose one of --dry-run, --overfit and --profile.")
+        if self.crop and not self.stored_size:
+            raise UserError("--crop needs the whole images, which --stored-size 0 does not keep.")
         self.fold_numbers()
+        self.training_sizes()
+
+    def training_sizes(self) -> list[int]:
+        """By epoch, up to the last change. They grow at half and three quarters of the run."""
+        if not self.train_size:
+            return []
+        match = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", self.train_size)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= first <= last <= self.image_size:
+            raise UserError(
+                f"--train-size takes a side or a rising pair, as in 128-192, up to --image-size "
+                f"{self.image_size}, not {self.train_size!r}."
+            )
+        middle = max(first, (first + last) // 32 * 16)
+        half, quarter = self.epochs // 2, 3 * self.epochs // 4
+        return [first] * half + [middle] * (quarter - half) + [last]
 
     @property
     def debugging(self) -> bool:

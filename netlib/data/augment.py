@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from netlib.data import trivial
+
 LUMA = (0.2989, 0.587, 0.114)
 ERASED_AREA = (0.02, 0.25)
 
@@ -30,6 +32,8 @@ class Augmentation:
     mixup: float = 0
     cutmix: float = 0
     transpose: float = 0
+    crop: float = 0
+    trivial_augment: float = 0
 
     @property
     def active(self) -> bool:
@@ -63,6 +67,12 @@ class Augmentation:
             foreign = random.beta(alpha, alpha)
             drawn["blend"] = foreign * ~cut
             drawn["paste"] = _boxes(random, foreign * cut, np.ones(count), size)
+        if self.crop:  # the feed takes these, since it alone has the whole image
+            drawn["crop"] = np.c_[np.full(count, self.crop), random.random((count, 4))]
+        if self.trivial_augment:
+            warp, factors, drawn["tone"] = trivial.draw(random, count, self.trivial_augment)
+            drawn["warp"] = drawn.get("warp", np.eye(2, 3)) @ warp
+            drawn["jitter"] = drawn.get("jitter", 1) * factors
         return drawn
 
 
@@ -89,6 +99,8 @@ def _boxes(
 
 def transform(images: Tensor, drawn: dict[str, Tensor]) -> Tensor:
     """Apply all that concerns one image alone."""
+    if "tone" in drawn:
+        images = trivial.retone(images, drawn["tone"])
     if "jitter" in drawn:
         images = jitter(images, drawn["jitter"])
     if "hue" in drawn and images.shape[1] == 3:
@@ -103,9 +115,9 @@ def transform(images: Tensor, drawn: dict[str, Tensor]) -> Tensor:
 def warp(images: Tensor, matrices: Tensor) -> Tensor:
     # One broadcast sum makes the grid several times faster than affine_grid's batched matmul.
     size = images.shape[-1]
-    centres = (torch.arange(size, device=images.device) * 2 + 1) / size - 1
+    centres = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)
     by_column, by_row, offset = matrices[..., None, None].unbind(2)
-    grid = centres * by_column + (centres[:, None] * by_row + offset)
+    grid = offset.addcmul(centres[:, None], by_row).addcmul(centres, by_column)
     return functional.grid_sample(images, grid.permute(0, 2, 3, 1), align_corners=False)
 
 

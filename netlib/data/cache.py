@@ -1,4 +1,4 @@
-"""Decode once: every image of an index as one memory-mapped uint8 array."""
+"""Decode once: every image of an index as one memory-mapped uint8 array, or compressed."""
 
 import contextlib
 import json
@@ -13,18 +13,22 @@ from pathlib import Path
 import numpy as np
 import PIL
 
+from netlib.base.errors import UserError
 from netlib.base.files import building, digest, stamp, write_text
 from netlib.base.observer import Observer
 from netlib.base.parallel import map_ahead
-from netlib.data.decode import RECORD, THUMBNAIL, Chunk, Shape, full_digest
+from netlib.data.compressed import PLACE, Compressed
+from netlib.data.decode import RECORD, THUMBNAIL, VIEWED, WHOLE, Chunk, Shape, full_digest
 from netlib.data.index import Index
 from netlib.data.outline import outline_of
-from netlib.data.store import ImageStore, OnTheFly
+from netlib.data.parts import Parts
+from netlib.data.store import ImageStore, OnTheFly, Pixels
 
 DECODER_VERSION = 5  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
 BRIGHTEST_SHARE = 0.02  # of the images, which are clipped so that the rest need not be dark
+JPEG_GAIN = 6  # times smaller than its pixels, for a photo with much detail
 DISK_SHARE = 0.8  # of the free space that one cache may take
 
 
@@ -39,32 +43,58 @@ class _State:
 
 
 def cached_images(
-    index: Index, wanted: Shape, cache_dir: Path, threads: int, observer: Observer
+    index: Index,
+    wanted: Shape,
+    cache_dir: Path,
+    threads: int,
+    observer: Observer,
+    stored_size: int = 0,
 ) -> ImageStore:
     """Open the cache for these files at this size, building or finishing it first if need be.
 
-    If `wanted` has no channels, they follow from the files. So does a missing white.
+    If `wanted` has no channels, they follow from the files. So does a missing white. With a
+    `stored_size` the images are compressed, and all processes that call this share the work.
     """
-    count = len(index.entries)
-    key = digest(DECODER_VERSION, PIL.__version__, wanted, index.identity)
-    folder = cache_dir / "images" / key
+    asked = replace(wanted, size=stored_size, fit=WHOLE) if stored_size else wanted
+    folder = cache_dir / "images" / digest(DECODER_VERSION, PIL.__version__, asked, index.identity)
+    if stored_size:
+        _build_parts(folder, index, asked, threads, observer)
     with building(folder, observer):
-        state = _usable_state(folder, index, wanted) or _fresh_state(folder, index, wanted)
-        shape = replace(wanted, channels=state.channels)
+        state = _usable_state(folder, index, asked) or _fresh_state(folder, index, asked)
+        stored = replace(asked, channels=state.channels)
         if not state.whole:
-            _build(folder, state, index, shape, threads, observer)
+            _build(folder, state, index, stored, threads, observer)
         if not wanted.white:
-            shape = _even_out_depth(folder, state, index, shape, threads, observer)
+            stored = _even_out_depth(folder, state, index, stored, threads, observer)
         records = np.asarray(np.memmap(folder / "records", RECORD, "r"))
-        unreadable = dict(state.unreadable)
-        pixels: np.ndarray | OnTheFly = OnTheFly(index, shape, set(unreadable), threads)
-        if state.stored:
-            layout = (count, *shape.dimensions)
+        shape, unreadable = (
+            replace(stored, size=wanted.size, fit=wanted.fit),
+            dict(state.unreadable),
+        )
+        pixels: Pixels
+        pixels = exact = OnTheFly(index, shape, set(unreadable), threads)
+        if stored_size:
+            unstored = OnTheFly(index, stored, set(unreadable), threads).decode
+            pixels = Compressed(folder, shape, threads, unstored)
+        elif state.stored:
+            layout = (len(records), *shape.dimensions)
             pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=layout))
-        else:
+        if not state.stored:
             observer.notice(f"No room for a cache in {cache_dir}: decoding images on the fly.")
     digests, contents, areas = (records[name] for name in ("digest", "content", "area"))
-    return ImageStore(index, pixels, shape, digests, unreadable, folder, contents, areas)
+    both = pixels, exact if stored_size else pixels
+    return ImageStore(index, *both, shape, digests, unreadable, folder, contents, areas)
+
+
+def _build_parts(
+    folder: Path, index: Index, wanted: Shape, threads: int, observer: Observer
+) -> None:
+    with building(folder, observer):
+        state = _usable_state(folder, index, wanted) or _fresh_state(folder, index, wanted)
+    if not state.whole:
+        shape = replace(wanted, channels=state.channels)
+        parts = Parts(folder, len(index.entries), state.stored)
+        parts.build(lambda rows: _chunks(index, shape, rows, threads), observer)
 
 
 def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
@@ -76,6 +106,8 @@ def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
     shape = replace(wanted, channels=state.channels)
     if any(stamp(folder / name)[0] < length for name, length in _lengths(state, shape).items()):
         return None
+    if wanted.fit == WHOLE and state.whole and not Parts(folder, state.done, True).whole():
+        return None
     # A missing decoder or a network share's hiccup leaves no trace in the file's stamp.
     if any(not _decode(index, [row], shape).unreadable for row, _ in state.unreadable):
         return None
@@ -86,9 +118,13 @@ def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     size, channels = wanted.size, wanted.channels or _channels(index)
-    needed = len(index.entries) * size * size * channels
+    if wanted.fit == WHOLE and channels not in VIEWED:
+        raise UserError(f"--crop and --stored-size need grey or colour, not {channels} bands.")
+    needed = len(index.entries) * size * size * channels / (JPEG_GAIN if wanted.fit == WHOLE else 1)
     fits = needed < DISK_SHARE * shutil.disk_usage(folder).free
-    return _State(f"{index.root} at {size} px", channels, stored=fits)
+    state = _State(f"{index.root} at {size} px", channels, stored=fits)
+    write_text(folder / "state.json", json.dumps(asdict(state)))
+    return state
 
 
 def _channels(index: Index) -> int:
@@ -106,6 +142,8 @@ def _lengths(state: _State, shape: Shape) -> dict[str, int]:
 def _row_bytes(state: _State, shape: Shape) -> dict[str, int]:
     """By file, each of which is named for its field of a `Chunk`."""
     pixels = {"pixels": math.prod(shape.dimensions)} if state.stored else {}
+    if shape.fit == WHOLE:
+        pixels = {"pixels": PLACE.itemsize}
     return pixels | {"thumbnails": THUMBNAIL**2, "records": RECORD.itemsize}
 
 
@@ -126,24 +164,27 @@ def _build(
             write_text(folder / "state.json", json.dumps(asdict(state)))
             return time.monotonic()
 
-        committed = time.monotonic()
-        for chunk in _chunks(index, shape, state.done, threads):
+        committed, count = time.monotonic(), len(index.entries)
+        parts, rows = Parts(folder, count, state.stored), range(state.done, count)
+        whole = shape.fit == WHOLE
+        for chunk in parts.chunks(state.done) if whole else _chunks(index, shape, rows, threads):
             for name, file in files.items():
                 file.write(getattr(chunk, name).data)
             state.unreadable += [(state.done + row, why) for row, why in chunk.unreadable.items()]
             state.done += len(chunk.records)
             if time.monotonic() - committed > COMMIT_SECONDS:
                 committed = commit()
-            observer.progress("Decoding", state.done, len(index.entries))
+            observer.progress("Decoding", state.done, count)
             observer.check_stop()
         files["records"].flush()
         _match_digests_across_formats(folder / "records", index, threads, observer)
         state.whole = True
         commit()
+        if whole:
+            parts.tidy()
 
 
-def _chunks(index: Index, shape: Shape, start: int, threads: int) -> Iterator[Chunk]:
-    rows = range(start, len(index.entries))
+def _chunks(index: Index, shape: Shape, rows: range, threads: int) -> Iterator[Chunk]:
     size = min(index.pictures.chunk, 1 + CHUNK_BYTES // math.prod(shape.dimensions))
     parts = (rows[at : at + size] for at in range(0, len(rows), size))
     return map_ahead(lambda part: _decode(index, part, shape), parts, threads)
@@ -169,6 +210,8 @@ def _even_out_depth(
     if not rows:
         return shape
     redone = map_ahead(lambda row: _decode(index, [row], shape), rows, threads)
+    if shape.fit == WHOLE:
+        redone = map(Parts(folder, state.done, state.stored).added, redone)
     files = {
         name: np.memmap(folder / name, (np.void, size), "r+")
         for name, size in _row_bytes(state, shape).items()

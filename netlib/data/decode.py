@@ -1,8 +1,10 @@
 """The one way a file, or a picture in memory, becomes pixels, for training and prediction alike."""
 
+import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -26,6 +28,8 @@ UPRIGHT = {
 VIEWED = (1, 3)  # channels, into which any ordinary picture can be turned
 THUMBNAIL = 32  # the side of the grey miniature by which near-copies are found
 LEAST_FOR_A_THUMBNAIL = 44  # a JPEG that was reduced further is decoded again
+WHOLE, QUALITY = "whole", 90
+LONGEST_SIDE = 8  # of a WHOLE picture, times the size
 
 Layers = list[Image.Image]  # one grey or RGB picture, or a grey one for each band
 
@@ -41,7 +45,7 @@ class Shape:
 
     size: int
     channels: int = 0  # until the files have been seen
-    fit: str = "stretch"  # or crop, or pad
+    fit: str = "stretch"  # or crop, or pad; or WHOLE, for a JPEG of at most size x size pixels
     white: float = 0.0  # in images of over 8 bits, the value that becomes 255. 0 until it is known
     interpolation: str = "bilinear"
     black: float = 0.0
@@ -56,7 +60,7 @@ class Shape:
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray  # uint8, size x size x channels
+    pixels: Any  # uint8, size x size x channels; or the bytes of a WHOLE picture
     thumbnail: np.ndarray | int  # 0 unless it was asked for
     digest: int  # of the picture before it was resized
     area: int  # of the picture in the file
@@ -67,7 +71,7 @@ class Decoded(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    pixels: np.ndarray  # uint8, N x size x size x channels
+    pixels: np.ndarray  # one for each `Decoded`
     thumbnails: np.ndarray
     records: np.ndarray  # the rest of each `Decoded`
     unreadable: dict[int, str]  # why, by row
@@ -87,7 +91,9 @@ RECORD = np.dtype(
 
 def decode_all(pictures: Sequence[Picture], shape: Shape, with_thumbnails: bool = False) -> Chunk:
     """An unreadable picture leaves a black row and its reason."""
-    pixels = np.zeros((len(pictures), *shape.dimensions), np.uint8)
+    pixels: np.ndarray = np.zeros((len(pictures), *shape.dimensions), np.uint8)
+    if shape.fit == WHOLE:
+        pixels = np.full(len(pictures), b"", object)
     thumbnails = np.zeros((len(pictures), THUMBNAIL, THUMBNAIL), np.uint8)
     records = np.zeros(len(pictures), RECORD)
     unreadable = {}
@@ -107,7 +113,7 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
             image.draft(None, (shape.size, shape.size))  # does nothing to one that is loaded
         reduced = image.width * image.height < area
         layers, scale = _as_seen(image, shape.channels, shape.scale)
-        pixels = [resized(layer, shape) for layer in layers]
+        pixels = [(shrunk if shape.fit == WHOLE else resized)(layer, shape) for layer in layers]
         whole = pixels[0] if len(layers) == 1 else np.concatenate(pixels, 2)
         facts = _digest(layers), area, reduced, *scale, content
     if not with_thumbnail:
@@ -148,6 +154,16 @@ def resized(picture: Image.Image, shape: Shape) -> np.ndarray:
         picture = picture.resize(square, smooth, reducing_gap=3.0)
     picture = picture.convert("RGB" if shape.channels == 3 else "L")
     return np.asarray(picture).reshape(*square, -1)
+
+
+def shrunk(picture: Image.Image, shape: Shape) -> Any:
+    """A JPEG with the picture's aspect, and never more pixels than it has."""
+    share = min(1, shape.size / math.sqrt(picture.width * picture.height))
+    width, height = (min(LONGEST_SIDE * shape.size, math.ceil(share * s)) for s in picture.size)
+    picture = picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    picture = picture.convert("RGB" if shape.channels == 3 else "L")
+    picture.save(content := io.BytesIO(), "JPEG", quality=QUALITY, comment=b"")
+    return content.getvalue()
 
 
 def _as_seen(image: Image.Image | Raster, channels: int, scale: Scale) -> tuple[Layers, Scale]:

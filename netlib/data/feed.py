@@ -1,4 +1,4 @@
-"""Stored rows on the device, from resident, memory-mapped or on-the-fly storage."""
+"""Stored rows on the device, from resident, memory-mapped, compressed or on-the-fly storage."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from netlib.base.parallel import map_ahead
-from netlib.data.store import OnTheFly
+from netlib.data.compressed import Compressed
+from netlib.data.store import Pixels
 
 RESIDENT_SHARE = 0.3  # of free GPU memory that the data may take
 MAPPED_SHARE = 0.5  # of free host memory, past which reads are likely to wait for the disk
@@ -39,7 +40,7 @@ class Feed:
 
     def __init__(
         self,
-        stored: np.ndarray | OnTheFly,
+        stored: Pixels,
         device: torch.device,
         resident: bool | None = None,
         size: int = 0,
@@ -56,7 +57,7 @@ class Feed:
         self.device, self._stored, self._size = device, stored, size
         self._on_device: Tensor | None = None
         self.prefetched = True
-        if isinstance(stored, OnTheFly):
+        if not isinstance(stored, np.ndarray):
             return
         if resident is None and device.type == "cuda":
             resident = stored.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
@@ -70,12 +71,19 @@ class Feed:
         rows = rows if self._places is None else self._places[rows]
         if self._on_device is not None:
             return self._on_device[to_device(rows, self.device)]
+        return self._sent(self._stored[rows])
+
+    def crops(self, rows: np.ndarray, draws: np.ndarray, size: int) -> Tensor:
+        assert isinstance(self._stored, Compressed)
+        return self._sent(self._stored.crops(rows, draws, size))
+
+    def _sent(self, values: np.ndarray) -> Tensor:
         if self.device.type != "cuda":
-            return to_device(self._stored[rows], self.device)
+            return to_device(values, self.device)
         # On a stream of its own, the copy overlaps with the step that the card is still taking.
         working = torch.cuda.current_stream(self.device)
         with torch.cuda.stream(self._copying):
-            stored = to_device(self._stored[rows], self.device)
+            stored = to_device(values, self.device)
         working.wait_stream(self._copying)
         stored.record_stream(working)
         return stored

@@ -15,6 +15,7 @@ class Outline:
     count: int  # of the images that may be trained on
     side: int  # the typical shorter side, in pixels
     channels: int  # of most images; 3 where grey ones and coloured ones are mixed
+    least_batch: int = 1  # that gives each GPU enough
 
     @property
     def grey(self) -> bool:
@@ -22,7 +23,8 @@ class Outline:
 
     def batch(self, smallest: int, largest: int, steps: int = 50) -> int:
         """A power of two that leaves an epoch about `steps` steps."""
-        return min(largest, max(smallest, 2 ** round(math.log2(max(1, self.count / steps)))))
+        usual = max(smallest, 2 ** round(math.log2(max(1, self.count / steps))))
+        return max(self.least_batch, min(largest, usual))
 
     def epochs(self, batch: int, steps: int, fewest: int, most: int = 100) -> int:
         """Enough for about `steps` steps, so that a small dataset is not left half trained."""

@@ -14,7 +14,17 @@ import xxhash
 from PIL import Image
 
 from netlib.base.files import digest, stamp
-from netlib.data.decode import RECORD, THUMBNAIL, Chunk, Header, Shape, decode_all, peek, resized
+from netlib.data.decode import (
+    RECORD,
+    THUMBNAIL,
+    WHOLE,
+    Chunk,
+    Header,
+    Shape,
+    decode_all,
+    peek,
+    resized,
+)
 from netlib.data.entries import AT_ONCE
 from netlib.data.formats.opening import Picture
 
@@ -135,6 +145,8 @@ class GreyArray:
         records["digest"] = [xxhash.xxh3_64_intdigest(image.data) for image in images]
         nearest = ((np.arange(THUMBNAIL) + 0.5) * self._side / THUMBNAIL).astype(int)
         thumbnails = np.stack(images).take(nearest, 1).take(nearest, 2)
+        if shape.fit == WHOLE:
+            return Chunk(decode_all(images, shape).pixels, thumbnails, records, {})
         if (self._side, self._side, 1) != shape.dimensions:
             images = [resized(Image.fromarray(image), shape) for image in images]
         return Chunk(np.stack(images).reshape(-1, *shape.dimensions), thumbnails, records, {})

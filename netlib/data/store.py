@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -10,33 +11,38 @@ import xxhash
 from netlib.base.errors import UserError
 from netlib.base.files import digest
 from netlib.base.parallel import map_ahead
-from netlib.data.decode import THUMBNAIL, Shape
+from netlib.data.compressed import Compressed
+from netlib.data.decode import THUMBNAIL, Shape, decode_all
 from netlib.data.index import Index
 
 
 class OnTheFly:
-    """Stands in for the array of pixels when the disk has no room for it."""
+    """Stands in for the array of pixels, and decodes the pictures themselves."""
 
     def __init__(self, index: Index, shape: Shape, unreadable: set[int], threads: int) -> None:
         self._index, self._shape, self._unreadable = index, shape, unreadable
         self._threads = threads
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate(list(map_ahead(self._decode, rows.tolist(), self._threads)))
+        return np.stack(list(map_ahead(self.decode, rows.tolist(), self._threads)))
 
-    def _decode(self, row: int) -> np.ndarray:
-        if row in self._unreadable:
-            return np.zeros((1, *self._shape.dimensions), np.uint8)
-        pixels, *_, unreadable = self._index.pictures.decode(self._index.names([row]), self._shape)
-        if unreadable:
+    def decode(self, row: int) -> Any:
+        pictures, name = self._index.pictures, self._index.columns.names[row]
+        picture = b"" if row in self._unreadable else pictures.picture(name)
+        pixels, *_, unreadable = decode_all([picture], self._shape)
+        if unreadable and row not in self._unreadable:
             raise UserError(f"{self._index.path(row)} changed during the run: {unreadable[0]}")
-        return pixels
+        return pixels[0]
+
+
+Pixels = np.ndarray | OnTheFly | Compressed  # uint8, by row; black where unreadable
 
 
 @dataclass(frozen=True)
 class ImageStore:
     index: Index  # names each row
-    pixels: np.ndarray | OnTheFly  # uint8, by row; black where unreadable
+    pixels: Pixels
+    exact: Pixels  # as prediction sees them: the same, unless those are compressed
     shape: Shape  # as stored, which need not be the size that a model sees
     digests: np.ndarray  # equal for images with the same pixels
     unreadable: dict[int, str]

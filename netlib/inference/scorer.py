@@ -1,7 +1,7 @@
 """The one path from images to logits: validation, test, features, predict, evaluate and export."""
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -61,7 +61,17 @@ class Scorer:
         """In the order of `rows`, on the host of every process. `task` names a progress bar."""
         return torch.cat([*self.rounds(feed, rows, task)])
 
-    def rounds(self, feed: Feed, rows: np.ndarray, task: str = "") -> Iterator[Tensor]:
+    def judged[Verdict](
+        self, feed: Feed, rows: np.ndarray, judge: Callable[[Tensor], Verdict]
+    ) -> Verdict:
+        """Only the main process gets the logits, which can be large, and tells the others."""
+        logits = torch.cat([*self.rounds(feed, rows, everywhere=False)])
+        verdict: Any = judge(logits) if self._team.is_main else None
+        return self._team.from_main(verdict)
+
+    def rounds(
+        self, feed: Feed, rows: np.ndarray, task: str = "", everywhere: bool = True
+    ) -> Iterator[Tensor]:
         """`logits`, a few batches at a time, so that a process that hangs is soon missed.
 
         The processes share the rows, and each row is scored exactly once.
@@ -71,7 +81,8 @@ class Scorer:
         self.module.eval()
         for first in range(0, len(rows), stride):
             part = rows[first : first + stride]
-            own, outputs = share(len(part), team.rank, team.world_size), []
+            shares = [share(len(part), rank, team.world_size) for rank in range(team.world_size)]
+            own, outputs = shares[team.rank], []
             with team.together(), torch.no_grad(), autocast(team.device, self._precision):
                 for inputs in feed.in_order(part[own.start : own.stop], self.batch_size):
                     team.observer.check_stop()
@@ -79,11 +90,10 @@ class Scorer:
                     if task:
                         done = first + team.world_size * sum(map(len, outputs))
                         team.observer.progress(task, min(done, len(rows)), len(rows))
-            gathered = team.gather([torch.cat(outputs).cpu().numpy()] if outputs else [])
-            whole = np.concatenate([array for arrays in gathered for array in arrays])
-            if not np.isfinite(whole).all():
+            found = torch.cat(outputs).cpu() if outputs else torch.zeros(0, 0)
+            if team.largest(int(not found.isfinite().all())) != [0]:
                 advice = "or they overflow in fp16" if self._precision == "fp16" else "or too large"
                 raise NotFinite(
                     f"The model's outputs are not finite: its weights are damaged, {advice}."
                 )
-            yield torch.from_numpy(whole)
+            yield team.joined(found, [*map(len, shares)], everywhere)

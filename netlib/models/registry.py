@@ -140,24 +140,26 @@ def _timm_body(spec: Spec, weights: Path | None) -> Body:
         else:
             with _Undrawn() if weights else contextlib.nullcontext():
                 body = standard.timm_network(spec, str(weights) if weights else None)
-    except (RuntimeError, KeyError, AssertionError, ValueError) as error:
+    except (RuntimeError, KeyError, AssertionError, ValueError, TypeError) as error:
         cause = " ".join(str(error).split())[:200]
         source = f" from {weights}" if weights else ""
         raise UserError(
             f"Cannot build {spec.name} at {spec.image_size} px{source}: {cause}"
         ) from None
     sizes = range(spec.image_size, spec.image_size + 512)
-    fitting = next((size for size in sizes if _takes(body, spec.network_channels, size)), None)
+    fitting = next(
+        (size for size in sizes if takes(body.backbone, spec.network_channels, size)), None
+    )
     if fitting != spec.image_size:
         advice = f"the next size that fits is {fitting}" if fitting else "try 224"
         raise UserError(f"{spec.name} cannot take --image-size {spec.image_size}; {advice}.")
     return body
 
 
-def _takes(body: Body, channels: int, size: int) -> bool:
+def takes(network: nn.Module, channels: int, size: int) -> bool:
     try:
         with torch.no_grad():
-            body.backbone.eval()(torch.zeros(1, channels, size, size))
+            network.eval()(torch.zeros(1, channels, size, size))
     except (RuntimeError, AssertionError, ValueError):
         return False
     return True

@@ -60,6 +60,7 @@ def timm_network(spec: Spec, weights_file: str | None = None) -> Body:
         pretrained=weights_file is not None,
         pretrained_cfg_overlay={"file": weights_file, "custom_load": False},
         in_chans=spec.network_channels,
+        drop_path_rate=spec.drop_path or None,
         **size,
     )
     # Only now: asked for another head, timm would load weights without checking that all are there.

@@ -56,6 +56,9 @@ def score_best(run: Run, trainer: Trainer, learner: Learner, feed: Feed, job: Jo
     val = dataset.rows["val"]
     validated = task.pick_thresholds(lambda: scorer.logits(feed, val), dataset.labels[val])
     model.spec = replace(model.spec, thresholds=task.thresholds)
+    if settings.stored_size:  # the test sees what `predict` would see
+        feed = Feed(dataset.images.exact, job.device, size=settings.image_size)
+        scorer = Scorer.of(model, job, settings.precision)
     logits, labels = scorer.logits(feed, rows, "Testing"), dataset.labels[rows]
     groups = groups_among(dataset.images, dataset.copies, rows)
     result = {

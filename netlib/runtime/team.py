@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from netlib.base.errors import INPUT_ERRORS, UserError, one_line
 from netlib.base.observer import SILENT, Observer
@@ -47,6 +48,20 @@ class Team:
         values: list[Any] = [None] * self.world_size
         dist.all_gather_object(values, value, self.patient if slow else self.prompt)
         return values
+
+    def joined(self, rows: Tensor, counts: list[int], everywhere: bool) -> Tensor:
+        """The processes' `rows` in order. Unless `everywhere`, only the main gets them."""
+        if self.world_size == 1:
+            return rows
+        (width,) = self.largest(rows.shape[1])
+        own = torch.zeros(max(counts), width)
+        own[: len(rows), : rows.shape[1]] = rows
+        parts = [torch.empty_like(own) for _ in counts] if everywhere or self.is_main else []
+        if everywhere:
+            dist.all_gather(parts, own, self.prompt)
+        else:
+            dist.gather(own, parts or None, 0, self.prompt)
+        return torch.cat([p[:n] for p, n in zip(parts, counts, strict=True)]) if parts else own[:0]
 
     def from_main[Value](self, value: Value) -> Value:
         values = [value]

@@ -39,10 +39,12 @@ class SingleLabel(Task):
         class_weights: Tensor,
         smoothing: float,
     ) -> tuple[Tensor, Tensor]:
-        surprise = -functional.log_softmax(logits, 1)
-        losses = torch.lerp(surprise.gather(1, targets), surprise.mean(1, True), smoothing)
+        # All weighing is done on the targets, which need no gradient.
+        weights = shares * class_weights[targets]
+        spread = weights.sum(1, True) * (-smoothing / logits.shape[1])
+        wanted = spread.expand_as(logits).scatter_add(1, targets, weights * (smoothing - 1))
         right = logits.detach().argmax(1, True) == targets
-        return (losses * shares * class_weights[targets]).sum(), (right * shares).sum()
+        return (logits.log_softmax(1) * wanted).sum(), (right * shares).sum()
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)

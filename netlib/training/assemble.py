@@ -28,9 +28,11 @@ def assemble(
     augmentation = augmentation_of(settings)
     network: nn.Module = model
     stored, held = dataset.images.pixels, None
-    if settings.freeze and not augmentation.active:
+    sizes = settings.training_sizes()
+    unchanging = not augmentation.active and not sizes
+    if settings.freeze and unchanging:
         network, stored = model.trained_part(), cached_features(setup, model, job)
-    elif settings.frozen_stages and not augmentation.active and probe.can_keep:
+    elif settings.frozen_stages and unchanging and probe.can_keep:
         network, (held, stored) = model.trained_part(), probe.maps(settings.frozen_stages)
     probe.release()
 
@@ -46,6 +48,7 @@ def assemble(
         rank=job.rank,
         world_size=job.world_size,
         accumulate=min(settings.accumulate, settings.batch_size, len(rows)),
+        sizes=sizes,
     )
     _keep_statistics_fresh(network, settings.epochs * batches.order.steps_per_epoch)
     weights = task.rarity if settings.balance == "weight" else np.ones(len(task.classes))
@@ -64,8 +67,9 @@ def _in_passes_that_fit(
     batches: TrainingBatches, objective: Objective, settings: Settings, job: Job
 ) -> TrainingBatches:
     def one_pass() -> Tensor:
-        # The last of the pieces is among the largest.
-        augmented = examples(batches.at(0).pieces[-1], settings.image_size)
+        # The last epoch has the largest images, and the last of the pieces is among the largest.
+        batch = batches.at((settings.epochs - 1) * batches.order.steps_per_epoch)
+        augmented = examples(batch.pieces[-1], batch.image_size)
         with autocast(job.device, settings.precision):
             loss: Tensor = objective.train()(*augmented)[0]
         return loss

@@ -113,7 +113,7 @@ class Learner:
             last = piece is batch.pieces[-1]
             with contextlib.nullcontext() if last else accelerator.no_sync(self._objective):
                 with record_function("data"):
-                    augmented = augment(piece, settings.image_size)
+                    augmented = augment(piece, batch.image_size)
                 with record_function("forward"):
                     loss, right = objective(*augmented)
                     self._tally += torch.stack([loss.detach(), right.detach()])

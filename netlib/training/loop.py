@@ -118,33 +118,36 @@ class Trainer:
         if settings.probe:
             weight, bias, logits, _ = probe.head
             self._learner.set_head(weight, bias)
+            scores = self._judge(logits)
         else:
-            logits = self._val_logits()
-        scores = task.scores(logits, self._val_labels)
+            scores = self._val_scores()
         self.progress.record_start(task.merit(scores), scores["loss"], scores["accuracy"])
-        self._keep_best(logits)
+        self._keep_best(scores)
         if settings.probe:
             self._learner.set_head(settings.head_start * weight, settings.head_start * bias)
         self._log({"step": 0, "epoch": 0, **{f"val/{key}": scores[key] for key in task.logged}})
         self._job.terminal.say(f"Before tuning  val {task.brief(scores)}")
 
-    def _val_logits(self) -> Tensor:
+    def _val_scores(self) -> dict[str, Any]:
         network, settings = self._learner.for_scoring(), self._settings
         scorer = Scorer(network, self._job, settings.precision, settings.image_size)
-        return scorer.logits(self._batches.feed, self._setup.dataset.rows["val"])
+        return scorer.judged(self._batches.feed, self._setup.dataset.rows["val"], self._judge)
+
+    def _judge(self, logits: Tensor) -> dict[str, Any]:
+        task, labels = self._setup.task, self._val_labels
+        return task.scores(logits, labels) | {"temperature": task.temperature(logits, labels)}
 
     def _validate(self) -> None:
         progress, task = self.progress, self._setup.task
         self._collect_tally()
         speed = self._speed()
-        logits = self._val_logits()
-        scores = task.scores(logits, self._val_labels)
-        merit, count = task.merit(scores), len(logits)
+        scores = self._val_scores()
+        merit, count = task.merit(scores), len(self._val_labels)
         reach = (
             wilson_interval(merit * count, count)[1] if self._settings.keep == "latest" else None
         )
         if progress.record_validation(merit, scores["loss"], scores["accuracy"], reach):
-            self._keep_best(logits)
+            self._keep_best(scores)
         point = self._training_point() | speed | {f"val/{key}": scores[key] for key in task.logged}
         self._log(point)
         # Dozens of instant epochs would scroll the notices away.
@@ -153,8 +156,8 @@ class Trainer:
             self._job.terminal.say(_epoch_line(point, self._settings.epochs, task.brief(scores)))
             self._announced_at = time.monotonic()
 
-    def _keep_best(self, logits: Tensor) -> None:
-        self.progress.temperature = self._setup.task.temperature(logits, self._val_labels)
+    def _keep_best(self, scores: dict[str, Any]) -> None:
+        self.progress.temperature = scores["temperature"]
         weights = self._learner.for_scoring().state_dict()
         if not self.best:
             self.best = {name: tensor.clone() for name, tensor in weights.items()}

@@ -49,7 +49,7 @@ class Rates:
         self._shares = [group["lr_scale"] for group in optimizer.param_groups]
         self._on_card = None
         if device.type == "cuda":
-            self._on_card = torch.tensor([self._shares] * 2, device=device).unbind()
+            self._on_card = torch.tensor([self._shares] * 2).to(device).unbind()
 
     def set(self, rate: float) -> None:
         rates: Sequence[float | Tensor] = [rate * share for share in self._shares]

@@ -23,10 +23,11 @@ from netlib.data.sources.recognise import index_of
 from netlib.data.split import SplitRule
 from netlib.data.store import ImageStore
 from netlib.models.classifier import Classifier
+from netlib.models.depth import drop_paths
 from netlib.models.earlier import EarlierBackbone, EarlierRun
 from netlib.models.hub import earlier_model, find_weights
 from netlib.models.own import NetworkFunction
-from netlib.models.registry import architecture
+from netlib.models.registry import architecture, takes
 from netlib.models.saved import read_model
 from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Normalisation, Spec
 from netlib.models.start import OwnNetwork, Pretrained, Start
@@ -84,6 +85,12 @@ class Setup:
         torch.default_generator.manual_seed(settings.seed)
         model = self.start.build(self.spec)
         self.freeze(model)
+        if settings.drop_path:
+            drop_paths(model, settings.drop_path)
+        for size in set(settings.training_sizes()):
+            if not takes(model, self.spec.channels, size):
+                raise UserError(f"{settings.model} cannot train at --train-size {size}.")
+            model.train()
         learns_statistics = (
             m.training and "BatchNorm" in type(m).__name__ for m in model.modules()
         )
@@ -147,11 +154,12 @@ def _images(index: Index, settings: Settings, start: Start, job: Job) -> ImageSt
     if settings.split == "arc":
         index = with_arc_split(index, settings.seed)
     cache = cache_folder(settings.cache_dir)
-    threads = job.threads * job.processes_on_node  # one process decodes while the others wait
+    # All processes compress. For plain pixels, one decodes while the others wait.
+    threads = job.threads * (1 if settings.stored_size else job.processes_on_node)
     shape = start.shape(
         Shape(settings.image_size, fit=settings.fit, interpolation=settings.interpolation)
     )
-    return cached_images(index, shape, cache, threads, job.observer)
+    return cached_images(index, shape, cache, threads, job.observer, settings.stored_size)
 
 
 def _dataset(
@@ -191,6 +199,7 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         precision=settings.precision,
         white=shape.white,
         black=shape.black,
+        drop_path=settings.drop_path,
     )
 
 

@@ -141,7 +141,7 @@ def test_classes_that_are_each_one_picture_still_train(count, splits, tmp_path):
 @given(st.lists(st.tuples(*[st.integers(0, 59)] * 2), max_size=150), st.integers(2, 6))
 def test_no_chain_of_pairs_makes_a_lump(links, classes):
     labels = [str(row % classes) for row in range(60)]
-    assert max(map(len, join(links, Column.of(labels), Column.of([""] * 60)).sets())) <= 15
+    assert max(map(len, join(links, Column.of(labels), Column.of([""] * 60)).sets()), default=0) <= 15
 
 
 def test_a_copy_of_a_test_image_leaves_training_unless_its_class_needs_it(tmp_path):

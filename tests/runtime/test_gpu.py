@@ -100,7 +100,7 @@ def test_only_data_trains_and_then_predicts_as_it_scored(tmp_path):
 
     weights = tmp_path / "data/weights/timm/convnext_tiny.fb_in22k.safetensors"
     weights.parent.mkdir(parents=True)
-    save_file(timm.create_model("convnext_tiny").state_dict(), weights)
+    save_file(timm.create_model("convnext_tiny.fb_in22k").state_dict(), weights)
     photos = class_folders(tmp_path / "photos", {"a": 60, "b": 60, "c": 60})
     run(sys.executable, ROOT / "train.py", "--data", photos, "--data-dir", "data", "--out", "run")
     assert result_of(tmp_path / "run")["test_accuracy"] == 1
