@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,19 @@ def timed(*words: object, **variables: str) -> tuple[float, str]:
     if done.returncode:
         sys.exit(f"{words} failed:\n{done.stdout}{done.stderr}")
     return time.perf_counter() - began, done.stdout
+
+
+def peak_private_memory(*words: object) -> tuple[float, float]:
+    """A command's wall time, and its most megabytes that no other process can share."""
+    began, peak = time.perf_counter(), 0
+    job = subprocess.Popen([*map(str, words)], stdout=subprocess.DEVNULL, cwd=ROOT)
+    while job.poll() is None:
+        private = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{job.pid}/status").read_text())
+        peak = max([peak, *map(int, private)])
+        time.sleep(0.02)
+    if job.returncode:
+        sys.exit(f"{words} failed.")
+    return time.perf_counter() - began, peak / 1e3
 
 
 def netlib_run(*options: object, launcher: Sequence[object] = LAUNCH, **variables: str) -> Timed:

@@ -1,6 +1,6 @@
 """Kill training at random moments and check that the final weights never change.
 
-python -m benchmarks.faults [scratch] [automatic]
+python -m benchmarks.faults [scratch] [compressed] [automatic]
 """
 
 import argparse
@@ -33,8 +33,9 @@ FROM_SCRATCH = (
     "--model cnn4 --data digits --image-size 16 --epochs 12 --batch-size 90 --val-fraction 0.5 "
     "--rotate 10 --shift 0.1 --jitter 0.2 --mixup 0.2 --ema 0.9 --optimizer adamw"
 ).split()
+COMPRESSED = [*FROM_SCRATCH, "--crop", "0.5", "--trivial-augment", "0.5"]
 AUTOMATIC = "--image-size 32 --epochs 3 --batch-size 12 --val-fraction 0.3".split()
-JOBS = ("scratch", "automatic")
+JOBS = ("scratch", "compressed", "automatic")
 MOMENTS = ("any time", "a save", "validation", "start-up", "the strategy's choice")
 
 
@@ -153,7 +154,7 @@ def _outcome(folder: Path) -> object:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", choices=JOBS, help="by default, both")
+    parser.add_argument("jobs", nargs="*", choices=JOBS, help="by default, all")
     parser.add_argument("--trials", type=int, default=5, help="for each job and process count")
     parser.add_argument("--kills", type=int, default=5, help="in each trial")
     parser.add_argument("--seed", type=int, default=0)
@@ -163,7 +164,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
             automatic = ["--data", str(some_digits(scratch / "digits")), *AUTOMATIC]
-            words = {"scratch": FROM_SCRATCH, "automatic": automatic}[name]
+            words = {"scratch": FROM_SCRATCH, "compressed": COMPRESSED, "automatic": automatic}[
+                name
+            ]
             report = fault_run(
                 scratch, words, ranks, options.trials, options.kills, options.seed + ranks
             )

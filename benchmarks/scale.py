@@ -6,18 +6,15 @@ python -m benchmarks.scale [PART ...]
 import argparse
 import itertools
 import json
-import re
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from benchmarks.commands import BIN, LAUNCH, print_header, print_row, timed
+from benchmarks.commands import BIN, LAUNCH, peak_private_memory, print_header, print_row, timed
 from netlib.base.observer import SILENT
 from netlib.base.parallel import usable_cores
 from netlib.config.settings import data_folder
@@ -52,19 +49,13 @@ def growth(scratch: Path) -> None:
         data, cache = generate(scratch / str(count), count, 10), scratch / f"cache-{count}"
         options = ["--data", data, "--model", "lenet-relu", "--epochs", "1", "--wandb", "disabled"]
         options += ["--out", scratch / f"run-{count}", "--cache-dir", cache]
-        began, peak = time.perf_counter(), 0
-        job = psutil.Popen([TRAIN, *map(str, options)], stdout=subprocess.DEVNULL)
-        while job.poll() is None:
-            private = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{job.pid}/status").read_text())
-            peak = max([peak, *map(int, private)])
-            time.sleep(0.1)
-        assert job.returncode == 0
+        seconds, megabytes = peak_private_memory(TRAIN, *options)
         stored = sum(path.stat().st_size for path in cache.rglob("*"))
         print_row(
             f"{count:,}",
-            f"{time.perf_counter() - began:.1f} s",
+            f"{seconds:.1f} s",
             f"{stored / 1e6:.0f} MB",
-            f"{peak / 1e3:.0f} MB",
+            f"{megabytes:.0f} MB",
         )
 
 

@@ -5,4 +5,5 @@ set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 use_environment ""
 (($#)) || set -- --model lenet-bn --data digits
-exec accelerate launch --quiet --num_machines 1 --dynamo_backend no "$root/train.py" "$@"
+# The same as `accelerate launch`, which first spends seconds importing timm for another command.
+exec accelerate-launch --quiet --num_machines 1 --dynamo_backend no "$root/train.py" "$@"

@@ -12,5 +12,5 @@ port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).ge
 export ACCELERATE_USE_CPU=true
 [[ ! -d /sys/class/net/lo ]] || export GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-lo}
 # --multi_gpu is what makes Accelerate start several processes, on a CPU too.
-exec accelerate launch --quiet --multi_gpu --num_processes "$1" --main_process_port "$port" \
+exec accelerate-launch --quiet --multi_gpu --num_processes "$1" --main_process_port "$port" \
     "$root/train.py" "${@:2}"

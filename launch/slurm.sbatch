@@ -32,7 +32,7 @@ on_node() {
     # Left to itself, the launcher would cut the warning period to 5 s, or 30 s for several processes.
     ((per_node * SLURM_JOB_NUM_NODES > 1)) || exec netlib-train "$@"
     export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-600}
-    exec accelerate launch --quiet --multi_gpu --num_machines "$SLURM_JOB_NUM_NODES" \
+    exec accelerate-launch --quiet --multi_gpu --num_machines "$SLURM_JOB_NUM_NODES" \
         --machine_rank "$SLURM_NODEID" --main_process_ip "$NETLIB_ADDRESS" \
         --main_process_port "$NETLIB_PORT" \
         --num_processes $((per_node * SLURM_JOB_NUM_NODES)) -m netlib.train "$@"

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from itertools import batched
 from pathlib import Path
 
 from netlib.base.files import atomic
@@ -18,7 +19,12 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]
     ):
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows(["'" + c if FORMULA.match(c) else c for c in row] for row in rows)
+        for part in batched(rows, 256):
+            starts = {cell[:1] for row in part for cell in row}  # far quicker than the pattern
+            if starts.isdisjoint("'=+-@\t\r"):
+                writer.writerows(part)
+            else:
+                writer.writerows(["'" + c if FORMULA.match(c) else c for c in row] for row in part)
 
 
 def plain(cell: str) -> str:

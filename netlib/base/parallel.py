@@ -16,6 +16,12 @@ def usable_cores() -> int:
     return int(min([joblib.cpu_count(), *filter(None, limits)]))
 
 
+def chosen_threads() -> int:
+    """Once a command has begun, this is the share that it settled on."""
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(chosen)) if chosen.isdigit() else usable_cores()
+
+
 def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:

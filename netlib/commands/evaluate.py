@@ -8,6 +8,7 @@ from netlib.config.idle import idle_reading, object_to
 from netlib.config.options import Options
 from netlib.config.settings import cache_folder, data_folder
 from netlib.config.values import converted
+from netlib.data.sources.catalogue import CATALOGUE
 from netlib.data.sources.labels import WHOLE
 from netlib.data.sources.reading import READING_OPTIONS, Reading
 from netlib.data.sources.recognise import index_of
@@ -29,7 +30,7 @@ def run(options: Namespace) -> int:
     observer = Observer(terminal.notice, terminal.progress)
     data_dir, cache = data_folder(options.data_dir), cache_folder(options.cache_dir)
     index = index_of(options.data, data_dir, cache, Reading.from_options(given), observer)
-    task, scores = evaluate(model, index, cache, observer)
+    task, scores = evaluate(model, index, cache, observer, options.data not in CATALOGUE)
     if options.json:
         write_json(options.json, scores)
     weakest = sorted(

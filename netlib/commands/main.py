@@ -2,14 +2,13 @@
 
 import argparse
 import importlib
-import os
 from collections.abc import Sequence
 from functools import partial
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from netlib.base.errors import UserError
-from netlib.base.parallel import usable_cores
+from netlib.base.parallel import chosen_threads
 from netlib.base.run_files import IDENTITY, OUTPUTS
 from netlib.config.options import Parser, add_option, with_hyphens
 from netlib.data.sources.reading import READING_OPTIONS
@@ -116,8 +115,7 @@ def dispatch(arguments: Sequence[str]) -> int:
     if list(arguments[:1]) == ["train"]:
         raise UserError("To train, run netlib-train with the same options.")
     options = _parser().parse_args([with_hyphens(word) for word in arguments])
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    tune_process(int(threads) if threads.isdigit() else usable_cores())
+    tune_process(chosen_threads())
     module = importlib.import_module(f"netlib.commands.{options.command}")
     return int(module.run(options))
 

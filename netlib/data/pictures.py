@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import batched, chain
+from itertools import batched
 from pathlib import Path
 from typing import Protocol
 
@@ -77,7 +77,7 @@ class Files:
         for part in batched(names, AT_ONCE):
             paths = [*map(self.address, part)]
             running.update(os.fsencode("\0".join(paths)))
-            running.update(array("q", chain.from_iterable(map(stamp, paths))))
+            running.update(array("q", [number for path in paths for number in stamp(path)]))
         return running.hexdigest()
 
     def decode(self, names: Sequence[str], shape: Shape) -> Chunk:

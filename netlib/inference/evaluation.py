@@ -9,7 +9,7 @@ import torch
 from netlib.base.errors import UserError, first_few
 from netlib.base.observer import Observer
 from netlib.data.cache import cached_images
-from netlib.data.copies.families import find_copies
+from netlib.data.copies.families import Copies, find_copies
 from netlib.data.dataset import groups_among, label_rows, readable_rows
 from netlib.data.feed import Feed
 from netlib.data.index import Index
@@ -20,7 +20,7 @@ from netlib.tasks.task import Task
 
 
 def evaluate(
-    model: Classifier, index: Index, cache_dir: Path, observer: Observer
+    model: Classifier, index: Index, cache_dir: Path, observer: Observer, near_copies: bool
 ) -> tuple[Task, dict[str, Any]]:
     classes = list(model.spec.classes)
     if split := next((split for split in ("test", "val") if split in index.splits), None):
@@ -54,6 +54,7 @@ def evaluate(
     scorer, task = scorer_for(model, observer), task_of(model.spec, labels[rows])
     logits = scorer.logits(Feed(images.pixels, scorer.device, resident=False), rows, "Scoring")
     reasons = dict([*skipped, *strangers])
-    scored = logits, labels[rows], groups_among(images, find_copies(images, observer), rows)
+    copies = find_copies(images, observer) if near_copies else Copies()
+    scored = logits, labels[rows], groups_among(images, copies, rows)
     scores = task.scores(*scored) | task.class_scores(*scored)
     return task, scores | {"classes": classes, "reasons": reasons, "skipped_files": list(reasons)}

@@ -77,3 +77,38 @@ def test_a_few_epochs_on_many_grey_images_go_without_augmentation():
 def test_train_dense_lowers_the_rate_only_where_there_are_dense_layers(model, lr):
     given = options(f"--model {model} --pretrained --freeze --train-dense")
     assert resolve(given, PHOTOS, CPU).lr == lr
+
+
+IMAGENET = Outline(count=1_281_167, side=375, channels=3)
+
+
+def on_gpus(count):
+    return Device(gpu=True, precision="bf16", processes=count)
+
+
+@pytest.mark.parametrize("model", ["--model resnet50", "--model resnet50 --pretrained", ""])
+def test_eight_gpus_get_a_larger_batch_a_higher_rate_and_a_longer_warm_up(model):
+    one, eight = (resolve(options(model), PHOTOS, on_gpus(count)) for count in (1, 8))
+    assert eight.batch_size == 8 * 32 > one.batch_size
+    assert one.lr < eight.lr <= 2 * one.lr and eight.warmup > one.warmup
+    assert eight.epochs > one.epochs
+    chosen = resolve(options(f"{model} --batch-size 64"), PHOTOS, on_gpus(8))
+    assert (chosen.batch_size, chosen.lr, chosen.warmup) == (64, one.lr, one.warmup)
+
+
+def test_imagenet_from_scratch_gets_its_usual_recipe():
+    s = resolve(options("--model resnet50"), IMAGENET, on_gpus(8))
+    assert (s.image_size, s.fit, s.crop, s.stored_size) == (224, "crop", 0.08, 320)
+    assert (s.optimizer, s.batch_size, s.lr, s.trivial_augment) == ("sgd", 1024, 0.5, 0)
+    assert s.training_sizes() == [128] * 20 + [160] * 10 + [192]
+    long = resolve(options("--model resnet50 --effort best"), IMAGENET, CPU)
+    assert (long.image_size, long.batch_size, long.lr, long.epochs) == (224, 256, 0.125, 120)
+    assert long.trivial_augment and long.drop_path and long.mixup
+    for fixed in ("vgg16", "timm/vit_small_patch16_224"):
+        assert not resolve(options(f"--model {fixed}"), IMAGENET, on_gpus(8)).train_size
+
+
+def test_only_too_many_pixels_or_a_crop_make_the_store_compressed():
+    assert resolve(options(""), IMAGENET, on_gpus(1)).stored_size == 320
+    assert resolve(options(""), PHOTOS, on_gpus(1)).stored_size == 0
+    assert resolve(options("--crop 0.5"), PHOTOS, on_gpus(1)).stored_size == 320

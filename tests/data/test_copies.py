@@ -141,7 +141,9 @@ def test_classes_that_are_each_one_picture_still_train(count, splits, tmp_path):
 @given(st.lists(st.tuples(*[st.integers(0, 59)] * 2), max_size=150), st.integers(2, 6))
 def test_no_chain_of_pairs_makes_a_lump(links, classes):
     labels = [str(row % classes) for row in range(60)]
-    assert max(map(len, join(links, Column.of(labels), Column.of([""] * 60)).sets()), default=0) <= 15
+    assert (
+        max(map(len, join(links, Column.of(labels), Column.of([""] * 60)).sets()), default=0) <= 15
+    )
 
 
 def test_a_copy_of_a_test_image_leaves_training_unless_its_class_needs_it(tmp_path):
@@ -163,6 +165,17 @@ def test_roboflow_s_names_join_what_looks_different(tmp_path):
     dataset = dataset_at(write_images(tmp_path, names))
     assert len(dataset.copies.families) == 30
     assert not straddling(splits_of(dataset), lambda name: name.partition(".rf.")[0])
+
+
+def test_excluding_one_of_two_exact_copies_leaves_the_other_in_its_family(tmp_path):
+    photos = with_copies(tmp_path / "photos")
+    firsts = sorted(photos.glob("*/*-0.*"))
+    for path in firsts:
+        path.with_stem(path.stem.replace("-0", "-9")).write_bytes(path.read_bytes())
+    (tmp_path / "out.csv").write_text("\n".join(["path", *map(str, firsts)]))
+    fit(tmp_path / "run", "--data", photos, *SHORT, "--exclude", "out.csv")
+    rows = rows_of(tmp_path / "run/split.csv")
+    assert len(rows) == 120 and not straddling((row["path"], row["split"]) for row in rows)
 
 
 def test_a_warm_start_compares_nothing(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 
-from benchmarks.faults import FROM_SCRATCH, fault_run
+from benchmarks.faults import COMPRESSED, fault_run
 from netlib.base.errors import UserError
 from netlib.inference.scorer import Scorer
 from netlib.runs import folder as run_folder
@@ -90,14 +90,14 @@ def test_a_damaged_checkpoint_is_skipped_with_a_notice(damage, unbroken, tmp_pat
 
 def test_the_best_weights_and_patience_survive_a_restart(tmp_path, monkeypatch):
     scores, validated = iter([0.9, 0.7, 0.8]), []
-    real_scores, real_logits = SingleLabel.scores, Scorer.logits
+    real_scores, real_logits = SingleLabel.scores, Scorer.judged
 
     def logits(scorer, *rest):
         weights = scorer.module.network.state_dict()
         validated.append({name: tensor.clone() for name, tensor in weights.items()})
         return real_logits(scorer, *rest)
 
-    monkeypatch.setattr(Scorer, "logits", logits)
+    monkeypatch.setattr(Scorer, "judged", logits)
     monkeypatch.setattr(
         SingleLabel, "scores", lambda *a: real_scores(*a) | {"accuracy": next(scores, 0)}
     )
@@ -125,7 +125,7 @@ def test_from_one_process_to_two_and_back_with_a_signal_to_one_rank(tmp_path):
 
 
 def test_random_kills_leave_the_weights_bit_for_bit_the_same(tmp_path):
-    report = fault_run(tmp_path, FROM_SCRATCH, ranks=1, trials=1, kills=3, seed=1)
+    report = fault_run(tmp_path, COMPRESSED, ranks=1, trials=1, kills=3, seed=1)
     assert (report.kills, report.identical) == (3, 1)
 
 

@@ -158,4 +158,8 @@ class _Untimed:
 if __name__ == "__main__":
     stand_in_for_the_driver()
     found = [counts(*case) for case in json.loads(sys.argv[1])]
-    print(json.dumps([{key: one[key] for key in ("operations", "reduced", "parameters")} for one in found]))
+    print(
+        json.dumps(
+            [{key: one[key] for key in ("operations", "reduced", "parameters")} for one in found]
+        )
+    )

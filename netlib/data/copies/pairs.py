@@ -6,7 +6,7 @@ import numpy as np
 
 from netlib.base.files import atomic, building
 from netlib.base.observer import Observer
-from netlib.base.parallel import map_ahead, usable_cores
+from netlib.base.parallel import chosen_threads, map_ahead
 from netlib.data.copies.likeness import differences
 from netlib.data.copies.nearby import Thumbnails, in_bursts, in_parts, neighbours
 from netlib.data.store import ImageStore
@@ -60,7 +60,7 @@ def pairs_among(thumbnails: Thumbnails, areas: np.ndarray, observer: Observer) -
 
         values = np.ones(len(matches))
         parts = in_parts(np.flatnonzero(matches[:, 1] >= 0), ALIGNED_AT_ONCE)
-        for part, found in zip(parts, map_ahead(of, parts, usable_cores()), strict=True):
+        for part, found in zip(parts, map_ahead(of, parts, chosen_threads()), strict=True):
             values[part] = found
             observer.check_stop()
         return values

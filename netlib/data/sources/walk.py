@@ -33,9 +33,9 @@ class Survey:
     def walked(self) -> bool:
         return "_found" in vars(self)
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
-        return self._found[0]
+        return sorted(self._found[0])
 
     @property
     def version(self) -> str:
@@ -44,7 +44,7 @@ class Survey:
 
     @cached_property
     def _found(self) -> tuple[list[str], str]:
-        names, endings = file_names(self.root), (*SUFFIXES,)
+        names, endings = [*_walk(str(self.root), "", frozenset())], (*SUFFIXES,)
         others = [stamp(self.root / name) for name in names if not name.lower().endswith(endings)]
         return names, digest(xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names))), others)
 
@@ -67,12 +67,12 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
         ignored |= {SUSPECTS, COPIES}
     with os.scandir(folder) as listing:
         for item in listing:
-            if item.name.startswith(".") or item.name.lower() in ignored:
+            if (name := item.name)[0] == "." or name.lower() in ignored:
                 continue
             if item.is_dir():
-                yield from _walk(item.path, f"{prefix}{item.name}/", ancestors | {real})
+                yield from _walk(item.path, f"{prefix}{name}/", ancestors | {real})
             else:
-                yield prefix + item.name
+                yield prefix + name
 
 
 def _is_run(folder: str) -> bool:
