@@ -4,7 +4,8 @@ import contextlib
 import errno
 import json
 import os
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -123,3 +124,8 @@ def stamp(path: str | Path) -> tuple[int, int, int]:
     except OSError:
         return (0, 0, 0)
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def joint_stamp(paths: Sequence[str]) -> bytes:
+    stamps = array("q", [number for path in paths for number in stamp(path)])
+    return xxhash.xxh3_128_digest(os.fsencode("\0".join(paths)) + stamps.tobytes())

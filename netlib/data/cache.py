@@ -17,6 +17,7 @@ from netlib.base.errors import UserError
 from netlib.base.files import building, digest, stamp, write_text
 from netlib.base.observer import Observer
 from netlib.base.parallel import map_ahead
+from netlib.base.workers import Workers
 from netlib.data.compressed import PLACE, Compressed
 from netlib.data.decode import RECORD, THUMBNAIL, VIEWED, WHOLE, Chunk, Shape, full_digest
 from netlib.data.index import Index
@@ -24,8 +25,9 @@ from netlib.data.outline import outline_of
 from netlib.data.parts import Parts
 from netlib.data.store import ImageStore, OnTheFly, Pixels
 
-DECODER_VERSION = 5  # raise it when the same file would give other pixels
+DECODER_VERSION = 6  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
+LEAST_DECODING_SECONDS = 3e-4  # for the smallest image
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs
 BRIGHTEST_SHARE = 0.02  # of the images, which are clipped so that the rest need not be dark
 JPEG_GAIN = 6  # times smaller than its pixels, for a photo with much detail
@@ -81,6 +83,10 @@ def cached_images(
             pixels = np.asarray(np.memmap(folder / "pixels", np.uint8, "r", shape=layout))
         if not state.stored:
             observer.notice(f"No room for a cache in {cache_dir}: decoding images on the fly.")
+    if not wanted.channels and shape.channels == 1 and _holds_colour(index, records, unreadable):
+        # A sample showed only grey images. They are stored as colour if any other is.
+        in_colour = replace(wanted, channels=3)
+        return cached_images(index, in_colour, cache_dir, threads, observer, stored_size)
     digests, contents, areas = (records[name] for name in ("digest", "content", "area"))
     both = pixels, exact if stored_size else pixels
     return ImageStore(index, *both, shape, digests, unreadable, folder, contents, areas)
@@ -117,7 +123,7 @@ def _usable_state(folder: Path, index: Index, wanted: Shape) -> _State | None:
 def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    size, channels = wanted.size, wanted.channels or _channels(index)
+    size, channels = wanted.size, wanted.channels or outline_of(index).channels
     if wanted.fit == WHOLE and channels not in VIEWED:
         raise UserError(f"--crop and --stored-size need grey or colour, not {channels} bands.")
     needed = len(index.entries) * size * size * channels / (JPEG_GAIN if wanted.fit == WHOLE else 1)
@@ -127,12 +133,9 @@ def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
     return state
 
 
-def _channels(index: Index) -> int:
-    """As many as most images have. Grey ones are stored as colour if any other is."""
-    if (usual := outline_of(index).channels) != 1:
-        return usual
-    headers = map(index.pictures.header, index.columns.names)
-    return 1 if all(header.channels == 1 for header in headers if header) else 3
+def _holds_colour(index: Index, records: np.ndarray, unreadable: Iterable[int]) -> bool:
+    headers = filter(None, map(index.pictures.header, index.names(unreadable)))
+    return bool((records["channels"] > 1).any()) or any(h.channels > 1 for h in headers)
 
 
 def _lengths(state: _State, shape: Shape) -> dict[str, int]:
@@ -187,11 +190,13 @@ def _build(
 def _chunks(index: Index, shape: Shape, rows: range, threads: int) -> Iterator[Chunk]:
     size = min(index.pictures.chunk, 1 + CHUNK_BYTES // math.prod(shape.dimensions))
     parts = (rows[at : at + size] for at in range(0, len(rows), size))
-    return map_ahead(lambda part: _decode(index, part, shape), parts, threads)
+    with Workers(threads, LEAST_DECODING_SECONDS * len(rows)) as workers:
+        decode = index.pictures.decode
+        yield from map_ahead(lambda part: decode(index.names(part), shape, workers), parts, threads)
 
 
 def _decode(index: Index, rows: Iterable[int], shape: Shape) -> Chunk:
-    return index.pictures.decode(index.names(rows), shape)
+    return index.pictures.decode(index.names(rows), shape, Workers())
 
 
 def _even_out_depth(

@@ -68,6 +68,7 @@ class Decoded(NamedTuple):
     black: float  # the values that became 0 and 255; both 0 for an 8-bit image
     white: float
     content: int  # a digest of a JPEG's bytes, which no size changes; else 0
+    channels: int  # of the picture in the file
 
 
 class Chunk(NamedTuple):
@@ -85,6 +86,7 @@ RECORD = np.dtype(
         ("black", "<f8"),
         ("white", "<f8"),
         ("content", "<u8"),
+        ("channels", "<u2"),
     ]
 )
 
@@ -115,7 +117,7 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
         layers, scale = _as_seen(image, shape.channels, shape.scale)
         pixels = [(shrunk if shape.fit == WHOLE else resized)(layer, shape) for layer in layers]
         whole = pixels[0] if len(layers) == 1 else np.concatenate(pixels, 2)
-        facts = _digest(layers), area, reduced, *scale, content
+        facts = _digest(layers), area, reduced, *scale, content, _channels(image)
     if not with_thumbnail:
         return Decoded(whole, 0, *facts)
     if reduced and min(layers[0].size) < LEAST_FOR_A_THUMBNAIL:
@@ -135,12 +137,15 @@ def peek(picture: Picture) -> Header | None:
     """Mostly without decoding it. None if it is unreadable."""
     try:
         with opened(picture) as image:
-            side = min(image.width, image.height)
-            if isinstance(image, Raster):
-                return Header(side, image.channels)
-            return Header(side, 1 if image.mode.split(";")[0] in GREY_MODES else 3)
+            return Header(min(image.width, image.height), _channels(image))
     except Unreadable:
         return None
+
+
+def _channels(image: Image.Image | Raster) -> int:
+    if isinstance(image, Raster):
+        return image.channels
+    return 1 if image.mode.split(";")[0] in GREY_MODES else 3
 
 
 def resized(picture: Image.Image, shape: Shape) -> np.ndarray:
@@ -152,8 +157,7 @@ def resized(picture: Image.Image, shape: Shape) -> np.ndarray:
         picture = ImageOps.pad(picture.resize((width, height), smooth), square, color="black")
     else:
         picture = picture.resize(square, smooth, reducing_gap=3.0)
-    picture = picture.convert("RGB" if shape.channels == 3 else "L")
-    return np.asarray(picture).reshape(*square, -1)
+    return np.asarray(_in_mode(picture, shape)).reshape(*square, -1)
 
 
 def shrunk(picture: Image.Image, shape: Shape) -> Any:
@@ -161,9 +165,13 @@ def shrunk(picture: Image.Image, shape: Shape) -> Any:
     share = min(1, shape.size / math.sqrt(picture.width * picture.height))
     width, height = (min(LONGEST_SIDE * shape.size, math.ceil(share * s)) for s in picture.size)
     picture = picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
-    picture = picture.convert("RGB" if shape.channels == 3 else "L")
-    picture.save(content := io.BytesIO(), "JPEG", quality=QUALITY, comment=b"")
+    _in_mode(picture, shape).save(content := io.BytesIO(), "JPEG", quality=QUALITY, comment=b"")
     return content.getvalue()
+
+
+def _in_mode(picture: Image.Image, shape: Shape) -> Image.Image:
+    mode = "RGB" if shape.channels == 3 else "L"
+    return picture if picture.mode == mode else picture.convert(mode)
 
 
 def _as_seen(image: Image.Image | Raster, channels: int, scale: Scale) -> tuple[Layers, Scale]:

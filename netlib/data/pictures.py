@@ -1,10 +1,9 @@
 """Where an index's pictures lie. The image store reads every source through `Pictures`."""
 
 import os
-from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import batched
 from pathlib import Path
 from typing import Protocol
@@ -13,7 +12,9 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from netlib.base.files import digest, stamp
+from netlib.base.files import digest, joint_stamp, stamp
+from netlib.base.parallel import chosen_threads, map_ahead
+from netlib.base.workers import Workers
 from netlib.data.decode import (
     RECORD,
     THUMBNAIL,
@@ -25,8 +26,10 @@ from netlib.data.decode import (
     peek,
     resized,
 )
-from netlib.data.entries import AT_ONCE
+from netlib.data.entries import AT_ONCE, Names
 from netlib.data.formats.opening import Picture
+
+STAMP_SECONDS = 4e-6  # for a file on a local disk
 
 
 class Pictures(Protocol):
@@ -46,10 +49,10 @@ class Pictures(Protocol):
     def header(self, name: str) -> Header | None:
         """None if it is unreadable."""
 
-    def identity(self, names: Iterable[str]) -> str:
+    def identity(self, names: Names) -> str:
         """Changes whenever one of the pictures does."""
 
-    def decode(self, names: Sequence[str], shape: Shape) -> Chunk: ...
+    def decode(self, names: Sequence[str], shape: Shape, workers: Workers) -> Chunk: ...
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,16 @@ class Files:
     def header(self, name: str) -> Header | None:
         return peek(self.address(name))
 
-    def identity(self, names: Iterable[str]) -> str:
-        running = xxhash.xxh3_128()
-        for part in batched(names, AT_ONCE):
-            paths = [*map(self.address, part)]
-            running.update(os.fsencode("\0".join(paths)))
-            running.update(array("q", [number for path in paths for number in stamp(path)]))
+    def identity(self, names: Names) -> str:
+        running, threads = xxhash.xxh3_128(), chosen_threads()
+        with Workers(threads, STAMP_SECONDS * len(names.spans)) as workers:
+            parts = batched(map(self.address, names), AT_ONCE)
+            for stamps in map_ahead(partial(workers.call, joint_stamp), parts, threads):
+                running.update(stamps)
         return running.hexdigest()
 
-    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
-        return decode_all([*map(self.address, names)], shape, with_thumbnails=True)
+    def decode(self, names: Sequence[str], shape: Shape, workers: Workers) -> Chunk:
+        return workers.call(decode_all, [*map(self.address, names)], shape, True)
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,13 @@ class Packed:
     def header(self, name: str) -> Header | None:
         return peek(self.picture(name))
 
-    def identity(self, names: Iterable[str]) -> str:
+    def identity(self, names: Names) -> str:
         return digest(self.version, "\n".join(names))
 
-    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
-        return decode_all([*map(self.picture, names)], shape, with_thumbnails=True)
+    def decode(self, names: Sequence[str], shape: Shape, workers: Workers) -> Chunk:
+        pictures = [*map(self.picture, names)]
+        encoded = all(isinstance(picture, str | bytes) for picture in pictures)
+        return (workers if encoded else Workers()).call(decode_all, pictures, shape, True)
 
 
 class GreyArray:
@@ -135,12 +140,13 @@ class GreyArray:
     def header(self, name: str) -> Header:
         return Header(self._side, 1)
 
-    def identity(self, names: Iterable[str]) -> str:
+    def identity(self, names: Names) -> str:
         return digest(self._version, "\n".join(names))
 
-    def decode(self, names: Sequence[str], shape: Shape) -> Chunk:
+    def decode(self, names: Sequence[str], shape: Shape, workers: Workers) -> Chunk:
         images = [*map(self.picture, names)]
         records = np.zeros(len(images), RECORD)
+        records["channels"] = 1
         records["area"] = self._side**2
         records["digest"] = [xxhash.xxh3_64_intdigest(image.data) for image in images]
         nearest = ((np.arange(THUMBNAIL) + 0.5) * self._side / THUMBNAIL).astype(int)

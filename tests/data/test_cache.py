@@ -2,13 +2,16 @@ import os
 import sys
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
+from netlib.base import workers
 from netlib.base.observer import Observer
 from netlib.data import cache
 from netlib.data.cache import OnTheFly, cached_images
 from netlib.data.decode import Shape
+from netlib.data.pictures import Files
 from tests.support import (
     QUICK,
     assert_same_weights,
@@ -87,6 +90,35 @@ def test_grey_files_give_one_channel(tmp_path):
         (tmp_path / f"grey/{number}").mkdir(parents=True)
         Image.new("L", (4, 4), number).save(tmp_path / f"grey/{number}/x.png")
     assert build(tmp_path / "grey")[0].shape.channels == 1
+
+
+def test_one_coloured_file_that_no_sample_shows_keeps_its_colour(tmp_path):
+    for number in range(60):
+        (tmp_path / f"set/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), number).save(tmp_path / f"set/{number % 2}/{number:02}.png")
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "set/0/02.png")
+    for _ in ("cold", "warm"):
+        assert build(tmp_path / "set")[0].pixels[1, 0, 0].tolist() == [255, 0, 0]
+
+
+def test_worker_processes_decode_the_same_and_may_be_killed(photos, monkeypatch):
+    expected, met = build(photos, name="threads")[0], set()
+    monkeypatch.setattr(workers, "FEWEST_SECONDS", 0)
+
+    def progress(task, done, total):
+        alive = (c for c in psutil.Process().children() if c not in met and c.status() != "zombie")
+        ours = (child for child in alive if workers.__name__ in child.cmdline())
+        for child in ours:
+            met.add(child)
+            child.kill()
+
+    monkeypatch.setattr(Files, "chunk", 4)
+    observer = Observer(progress=progress)
+    images = cached_images(index_at(photos), Shape(8), photos.parent / "apart", 2, observer)
+    assert (images.pixels == expected.pixels).all() and (images.digests == expected.digests).all()
+    assert len(met) == 2 and not any(child.is_running() for child in met)
+    with workers.Workers(2, 1) as apart:
+        assert apart.call(os.getppid) == os.getpid()
 
 
 def test_without_room_images_are_decoded_on_the_fly_to_the_same_result(

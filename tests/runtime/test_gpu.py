@@ -162,3 +162,10 @@ def test_two_gpus_with_synchronised_batch_norm(tmp_path):
     )
     result = result_of(tmp_path / "run")
     assert result["world_size"] == 2 and result["test_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("compiling", ["--compile", "--no-compile"])
+def test_growing_crops_from_the_compressed_store(compiling, tmp_path):
+    options = ["--model", "resnet18", "--image-size", 32, "--crop", 0.7, "--train-size", "28-32"]
+    options += ["--trivial-augment", 0.5, "--drop-path", 0.1, "--epochs", 12]
+    on_gpu(tmp_path, "run", *options, compiling)
