@@ -74,7 +74,7 @@ class Compressed:
     def _each(
         self, rows: np.ndarray, size: int, make: Callable[[int, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        from imagecodecs import Jpeg8Error, jpeg8_decode
+        from imagecodecs import JpegError, jpeg_decode
 
         images = np.zeros((len(rows), size, size, self._shape.channels), np.uint8)
         places = self._places[rows].tolist()
@@ -84,11 +84,11 @@ class Compressed:
                 part, start, length = places[at]
                 content = os.pread(self._files[part], length, start) or self._unstored(rows[at])
                 if content:
-                    images[at] = make(at, np.atleast_3d(jpeg8_decode(content)))
+                    images[at] = make(at, np.atleast_3d(jpeg_decode(content)))
 
         try:
             with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(work, range(min(len(rows), self._threads))))
-        except Jpeg8Error:
+        except JpegError:
             raise UserError(f"The cache {self._folder} is damaged. Delete that folder.") from None
         return images
