@@ -9,7 +9,7 @@ import argparse
 
 from benchmarks.commands import BIN, netlib_run, print_header, print_row
 from netlib.config.settings import data_folder
-from netlib.tasks import TASKS
+from netlib.tasks.known import TASKS
 
 FAMILIES = (
     "resnet18",

@@ -15,7 +15,7 @@ from netlib.models.own import NetworkFunction, is_own, name_of
 from netlib.runtime.borrowed import borrowed_process
 from netlib.runtime.launcher import inspect_launch
 from netlib.runtime.stopping import Stopped, StopWatch
-from netlib.tasks import TASKS
+from netlib.tasks.known import TASKS
 from netlib.train import train
 
 

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import torch

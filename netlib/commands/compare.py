@@ -15,7 +15,7 @@ from netlib.report.plots import Curve, draw_curves
 from netlib.runs.folder import Identity, read_identity, read_result
 from netlib.runs.history import read_history
 from netlib.runtime.terminal import Terminal, printable, table
-from netlib.tasks import TASKS
+from netlib.tasks.known import TASKS
 
 HEADER = ("Run", "Val", "Test", "95% interval", "Test set", "Parameters", "Time", "Memory")
 PLOT_KINDS = ("svg", "png", "pdf")

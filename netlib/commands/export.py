@@ -1,17 +1,78 @@
 """netlib export: the model for use without netlib."""
 
+import tempfile
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 from netlib.base.errors import UserError
-from netlib.inference.onnx import write_onnx
-from netlib.inference.trained import open_model
+from netlib.base.files import atomic
+from netlib.export.agreement import onnx_agreement
+from netlib.export.int8 import trial, write_int8
+from netlib.export.onnx import onnx_graph, onnxruntime
+from netlib.export.samples import RunImages, run_images
+from netlib.inference.trained import open_model, shape_of, task_of
+from netlib.models.spec import Spec
+from netlib.runtime.terminal import Terminal, table
+
+MOST_LOSS = 0.01
 
 
 def run(options: Namespace) -> int:
-    if options.onnx.suffix.lower() != ".onnx":
+    _check(options)
+    model, terminal = open_model(options.run, options.model), Terminal()
+    if options.onnx:
+        onnxruntime()
+    images = run_images(Path(options.run).expanduser(), options.data) if options.int8 else None
+    if options.timm:
+        from netlib.export.timm_folder import write_timm_folder
+
+        terminal.say(*write_timm_folder(model, options.timm.expanduser()), f"Wrote {options.timm}")
+    if options.onnx:
+        graph = onnx_graph(model)
+        terminal.say(onnx_agreement(model, graph))
+        content = graph.SerializeToString()
+        if images:
+            content = _as_int8(graph, images, model.spec, options.accept_loss, terminal)
+        with atomic(options.onnx) as scratch:
+            scratch.write_bytes(content)
+        terminal.say(f"Wrote {options.onnx}")
+    return 0
+
+
+def _check(options: Namespace) -> None:
+    if not (options.onnx or options.timm):
+        raise UserError("Say what to write: --onnx FILE or --timm DIR.")
+    if options.onnx and options.onnx.suffix.lower() != ".onnx":
         raise UserError(
             f"--onnx names the file to write, and {options.onnx} does not end in .onnx."
         )
-    write_onnx(open_model(options.run, options.model), options.onnx)
-    print(f"Wrote {options.onnx}")
-    return 0
+    if options.int8 and not options.onnx:
+        raise UserError("--int8 needs --onnx FILE.")
+    if (options.data or options.accept_loss) and not options.int8:
+        raise UserError("--data and --accept-loss are for --int8.")
+
+
+def _as_int8(graph: Any, images: RunImages, spec: Spec, lenient: bool, terminal: Terminal) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {name: Path(scratch, f"{name}.onnx") for name in ("original", "int8")}
+        files["original"].write_bytes(graph.SerializeToString())
+        write_int8(graph, images, shape_of(spec), files["int8"])
+        before, after = (trial(file, images, spec) for file in files.values())
+        rows = [
+            (
+                name,
+                f"{file.stat().st_size / 1e6:.1f} MB",
+                f"{tried.score:.2%}",
+                f"{tried.speed:,.0f}",
+            )
+            for (name, file), tried in zip(files.items(), (before, after), strict=True)
+        ]
+        scored = f"Val {task_of(spec).title}, {before.images:,} images"
+        terminal.say(*table(("Model", "Size", scored, "Images/s"), rows))
+        if (loss := round(before.score - after.score, 6)) > MOST_LOSS and not lenient:
+            raise UserError(
+                f"int8 loses {100 * loss:.1f} points, so nothing is written. "
+                "--accept-loss writes it all the same."
+            )
+        return files["int8"].read_bytes()

@@ -30,7 +30,7 @@ def _parser() -> Parser:
 
     predict = command("predict", "label images")
     _take_model(predict)
-    predict.add_argument("images", nargs="+", metavar="IMAGES_OR_FOLDERS")
+    predict.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders or archives")
     predict.add_argument(
         "--csv",
         type=partial(_output, mark=b"path,label,confidence"),
@@ -61,11 +61,20 @@ def _parser() -> Parser:
     audit.add_argument("data", metavar="DATA", help="as --data for training")
     audit.add_argument("--out", type=Path, required=True, metavar="DIR", help="for its three files")
 
-    export = command("export", "write a model as ONNX")
+    export = command("export", "write a model as ONNX, or as a folder for timm")
     _take_model(export)
     export.add_argument(
-        "--onnx", type=partial(_output, mark=b"preprocessing"), required=True, metavar="FILE"
+        "--onnx",
+        type=partial(_output, mark=b"preprocessing"),
+        metavar="FILE",
+        help="takes any size",
     )
+    export.add_argument("--timm", type=Path, metavar="DIR", help="also ready for `hf upload`")
+    export.add_argument("--int8", action="store_true", help="calibrated on the run's images")
+    export.add_argument(
+        "--accept-loss", action="store_true", help="even if int8 loses over a point"
+    )
+    export.add_argument("--data", default="", help="where the run's images are, if they have moved")
 
     compare = command("compare", "show finished runs side by side")
     compare.add_argument("runs", nargs="+", type=Path, metavar="RUN")
@@ -85,7 +94,9 @@ def _parser() -> Parser:
 
 
 def _take_model(command: argparse.ArgumentParser) -> None:
-    command.add_argument("run", metavar="RUN", help="a run folder or a model.safetensors")
+    command.add_argument(
+        "run", metavar="RUN", help="a run folder or a model.safetensors; for predict, also an .onnx"
+    )
     command.add_argument(
         "--model",
         metavar="MODULE:FUNCTION",

@@ -11,9 +11,12 @@ from netlib.inference.inputs import pictures_in
 from netlib.inference.predictor import Predictor
 from netlib.runtime.terminal import Terminal, table
 
+IMAGES_FOR_A_GPU = 5000  # fewer would not repay the start of another
+
 
 def run(options: Namespace) -> int:
-    predictor, files = Predictor(options.run, options.model), list(pictures_in(options.images))
+    files = list(pictures_in(options.images))
+    predictor = Predictor(options.run, options.model, gpus=1 + len(files) // IMAGES_FOR_A_GPU)
     if not files:
         raise UserError(f"No images in {', '.join(options.images)}.")
     aside = Terminal(stream=sys.stderr)

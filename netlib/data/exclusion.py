@@ -1,6 +1,7 @@
 """The images that a table names for leaving out, as in an audit's suspects.csv."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from unicodedata import normalize
 
@@ -12,11 +13,7 @@ from netlib.data.sources.reading import Reading
 from netlib.data.sources.table import READERS
 
 
-def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
-    if not table.is_file():
-        raise UserError(f"--exclude: there is no file {table}.")
-    if table.suffix.lower() not in READERS:
-        raise UserError(f"--exclude takes a table with a column of paths, and {table} is none.")
+def row_finder(index: Index) -> Callable[[str], int | None]:
     by_name = {normalize("NFC", entry.name): row for row, entry in enumerate(index.entries)}
 
     def row_of(cell: str) -> int | None:
@@ -28,6 +25,16 @@ def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
                 there = os.path.isabs(cell) and os.path.exists(cell) and os.path.exists(own)
                 return row if not there or os.path.getsize(cell) == os.path.getsize(own) else None
         return None
+
+    return row_of
+
+
+def excluded_rows(index: Index, table: Path, observer: Observer) -> set[int]:
+    if not table.is_file():
+        raise UserError(f"--exclude: there is no file {table}.")
+    if table.suffix.lower() not in READERS:
+        raise UserError(f"--exclude takes a table with a column of paths, and {table} is none.")
+    row_of = row_finder(index)
 
     def exists(cell: str) -> bool:
         return row_of(cell) is not None

@@ -3,17 +3,31 @@
 import contextlib
 import io
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from netlib.base.errors import UserError
+from netlib.base.observer import SILENT
+from netlib.config.settings import cache_folder
 from netlib.data.formats.opening import MOST_PICTURE_BANDS, Picture
+from netlib.data.sources.archives import is_archive, unpacked
 from netlib.data.sources.walk import image_names
+
+
+class _Unpacked(str):
+    """A path in the cache."""
+
+    address: str  # as if the archive were a folder
+
+
+def address_of(picture: Picture) -> str:
+    """What the user knows it by. Empty for one in memory."""
+    return getattr(picture, "address", picture) if isinstance(picture, str) else ""
 
 
 def pictures_in(images: Any, bands: int = 3) -> Iterator[Picture]:
@@ -28,13 +42,18 @@ def pictures_in(images: Any, bands: int = 3) -> Iterator[Picture]:
 
 
 def _flattened(images: Any) -> Iterator[Picture]:
-    if isinstance(images, Tensor):
+    if isinstance(images, _Unpacked):
+        yield images
+        return
+    if (torch := sys.modules.get("torch")) and isinstance(images, torch.Tensor):
         tensor = images.detach().cpu()
         images = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     if isinstance(images, str | os.PathLike):
         path = os.path.expanduser(images)
         if os.path.isdir(path):
             yield from (os.path.join(path, name) for name in image_names(Path(path)))
+        elif is_archive(Path(path)):
+            yield from _in_archive(path)
         else:
             yield path
     elif isinstance(images, bytes | bytearray | memoryview):
@@ -56,6 +75,14 @@ def _flattened(images: Any) -> Iterator[Picture]:
             "An image is a path, bytes, a Pillow image or an array, "
             f"not the type {type(images).__name__}."
         )
+
+
+def _in_archive(archive: str) -> Iterator[Picture]:
+    folder = unpacked(Path(archive).absolute(), cache_folder(""), SILENT)
+    for name in image_names(folder):
+        member = _Unpacked(folder / name)
+        member.address = os.path.join(archive, name)
+        yield member
 
 
 def _own(picture: Picture) -> Picture:

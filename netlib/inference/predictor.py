@@ -1,23 +1,25 @@
 """Using a trained model on new images."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import batched, cycle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from netlib.base.errors import UserError
 from netlib.base.parallel import map_ahead
 from netlib.data.decode import Chunk, decode_all
-from netlib.data.feed import Feed
 from netlib.data.formats.opening import Picture
 from netlib.data.index import LABEL_SEPARATOR
-from netlib.inference.inputs import pictures_in
-from netlib.inference.trained import PathLike, open_model, scorer_for, shape_of, task_of
-from netlib.models.own import NetworkFunction
-from netlib.tasks.multi_label import MultiLabel
+from netlib.inference.exported import exported_engine
+from netlib.inference.inputs import address_of, pictures_in
+from netlib.tasks.answers import MULTI_LABEL
+
+if TYPE_CHECKING:
+    from netlib.models.own import NetworkFunction
 
 LARGEST_BATCH = 64  # so that decoding soon runs ahead of the model
 
@@ -33,13 +35,26 @@ class Prediction:
 
 
 class Predictor:
-    def __init__(self, run: PathLike, model: str | NetworkFunction | None = None) -> None:
-        """`run` is a run folder or a model file. Your own network needs its function as `model`."""
-        opened = open_model(run, model)
-        self.classes = list(opened.spec.classes)
-        self._task = task_of(opened.spec)
-        self.multi_label = isinstance(self._task, MultiLabel)
-        self._shape, self._scorer = shape_of(opened.spec), scorer_for(opened)
+    def __init__(
+        self,
+        run: str | os.PathLike[str],
+        model: "str | NetworkFunction | None" = None,
+        gpus: int = 1,
+    ) -> None:
+        """`run` is a run folder, a model file or an exported .onnx file, which needs no torch.
+
+        Your own network needs its function as `model`. Up to `gpus` cards share the work.
+        """
+        if (path := Path(run).expanduser()).suffix.lower() == ".onnx":
+            if model is not None:
+                raise UserError(f"{path} holds its whole network, and needs no --model.")
+            self._engine = exported_engine(path)
+        else:
+            from netlib.inference.trained import open_model, torch_engine
+
+            self._engine = torch_engine(open_model(run, model), gpus)
+        self.classes = list(self._engine.classes)
+        self.multi_label = self._engine.task == MULTI_LABEL
 
     def predict(self, images: Any, top_k: int = 1) -> list[Prediction]:
         """One prediction for each path, bytes, Pillow image, array, or image in a folder."""
@@ -49,23 +64,31 @@ class Predictor:
         """`predict`, a batch at a time, in bounded memory."""
         if not isinstance(top_k, int | np.integer) or top_k < 1:
             raise UserError("--top-k takes a whole number of 1 or more.")
-        pictures = pictures_in(images, self._shape.channels)
-        size = min(self._scorer.batch_size, LARGEST_BATCH)
-        batches = iter(lambda: list(islice(pictures, size)), [])
-        for paths, chunk in map_ahead(self._decoded, batches, torch.get_num_threads()):
-            feed = Feed(chunk.pixels, self._scorer.device, resident=False)
-            logits = self._scorer.logits(feed, np.arange(len(paths)))
-            best = self._task.probabilities(logits).topk(min(top_k, len(self.classes)))
-            ranked = best.indices.tolist(), best.values.tolist()
-            answers = zip(paths, *self._task.answers(logits), *ranked, strict=True)
-            for row, (path, label, confidence, places, chances) in enumerate(answers):
+        for paths, chunk, logits in self._scored(pictures_in(images, self._engine.shape.channels)):
+            for row, (label, confidence, chances) in enumerate(
+                zip(*self._engine.answers(logits), strict=True)
+            ):
                 if row in chunk.unreadable:
-                    yield Prediction(path, "", 0.0, error=chunk.unreadable[row])
+                    yield Prediction(paths[row], "", 0.0, error=chunk.unreadable[row])
                 else:
-                    top = tuple(zip((self.classes[at] for at in places), chances, strict=True))
+                    places = np.argsort(-chances, kind="stable")[:top_k]
+                    top = tuple((self.classes[at], float(chances[at])) for at in places)
                     names = label.split(LABEL_SEPARATOR) if self.multi_label else [label]
-                    yield Prediction(path, label, confidence, top, labels=(*filter(None, names),))
+                    yield Prediction(
+                        paths[row], label, confidence, top, labels=(*filter(None, names),)
+                    )
 
-    def _decoded(self, batch: list[Picture]) -> tuple[list[str], Chunk]:
-        paths = [picture if isinstance(picture, str) else "" for picture in batch]
-        return paths, decode_all(batch, self._shape)
+    def _scored(self, pictures: Iterator[Picture]) -> Iterator[tuple[list[str], Chunk, np.ndarray]]:
+        engine = self._engine
+
+        def decoded(batch: tuple[Picture, ...]) -> tuple[list[str], Chunk]:
+            return [*map(address_of, batch)], decode_all(batch, engine.shape)
+
+        def scored(task: Any) -> tuple[list[str], Chunk, np.ndarray]:
+            (paths, chunk), logits_of = task
+            return paths, chunk, logits_of(chunk.pixels)
+
+        batches = batched(pictures, min(engine.batch_size, LARGEST_BATCH))
+        tasks = zip(map_ahead(decoded, batches, engine.threads), cycle(engine.devices))
+        several = len(engine.devices) > 1
+        return map_ahead(scored, tasks, len(engine.devices)) if several else map(scored, tasks)

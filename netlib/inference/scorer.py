@@ -7,19 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netlib.base.errors import UserError
 from netlib.data.feed import Feed
 from netlib.data.order import share
 from netlib.data.symmetry import view
 from netlib.models.classifier import Classifier
 from netlib.runtime.hardware import DTYPES, autocast, inference_batch
 from netlib.runtime.team import Team
+from netlib.tasks.answers import not_finite
 
 BATCHES_PER_ROUND = 16
-
-
-class NotFinite(UserError):
-    """A network gave an output that is infinite or not a number."""
 
 
 class Calibrated(nn.Module):
@@ -30,10 +26,12 @@ class Calibrated(nn.Module):
         self.network, self.temperature, self.views = network, temperature, views
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.views > 1:  # in one batch, so that an exported graph holds the network once
+            inputs = torch.cat([view(inputs, number) for number in range(self.views)])
         logits: Tensor = self.network(inputs).float()
-        for number in range(1, self.views):
-            logits = logits + self.network(view(inputs, number)).float()
-        return logits / (self.temperature * self.views)
+        if self.views > 1:
+            logits = logits.unflatten(0, (self.views, -1)).mean(0)
+        return logits / self.temperature
 
 
 class Scorer:
@@ -48,7 +46,7 @@ class Scorer:
     ) -> None:
         """`network` is never the DDP wrapper, which would hang on a process with no rows."""
         self.module = Calibrated(network, temperature, views)
-        self.batch_size = inference_batch(team.device, image_size)
+        self.batch_size = max(1, inference_batch(team.device, image_size) // views)
         self.device, self._team, self._precision = team.device, team, precision
 
     @classmethod
@@ -92,8 +90,5 @@ class Scorer:
                         team.observer.progress(task, min(done, len(rows)), len(rows))
             found = torch.cat(outputs).cpu() if outputs else torch.zeros(0, 0)
             if team.largest(int(not found.isfinite().all())) != [0]:
-                advice = "or they overflow in fp16" if self._precision == "fp16" else "or too large"
-                raise NotFinite(
-                    f"The model's outputs are not finite: its weights are damaged, {advice}."
-                )
+                raise not_finite(self._precision)
             yield team.joined(found, [*map(len, shares)], everywhere)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlib.data.index import LABEL_SEPARATOR
+from netlib.tasks.answers import MULTI_LABEL, any_number, sigmoid
 from netlib.tasks.intervals import resampled_weights, resampling_interval
 from netlib.tasks.task import Task, tally
 
@@ -17,7 +17,7 @@ FEWEST_FOR_A_THRESHOLD = 5  # validation images with the class, and without it
 
 
 class MultiLabel(Task):
-    name = "multi-label"
+    name = MULTI_LABEL
     logged = ("loss", "accuracy", "map", "f1")
     measure, title = "map", "mAP"
     undecided = EVEN
@@ -62,11 +62,7 @@ class MultiLabel(Task):
         return logits.sigmoid()
 
     def answers(self, logits: Tensor) -> tuple[list[str], list[float]]:
-        """The confidence is that every class is answered rightly."""
-        named, chances = self._named(logits), self.probabilities(logits).numpy()
-        names = (sorted(self.classes[at] for at in np.flatnonzero(row)) for row in named)
-        sure = np.where(named, chances, 1 - chances).prod(1)
-        return [*map(LABEL_SEPARATOR.join, names)], sure.tolist()
+        return any_number(logits.numpy(), self.classes, self._thresholds)[:2]
 
     def _own_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
         wanted = self.indicators(targets).double()
@@ -114,7 +110,7 @@ class MultiLabel(Task):
         self, validate: Callable[[], Tensor], targets: np.ndarray
     ) -> dict[str, Any]:
         logits = validate()
-        chances = self.probabilities(logits).double().numpy()
+        chances = sigmoid(logits.numpy())
         self.thresholds = tuple(map(_best_threshold, chances.T, targets.T))
         return self.scores(logits, targets)
 
@@ -133,7 +129,7 @@ class MultiLabel(Task):
         return self.thresholds or (EVEN,) * len(self.classes)
 
     def _named(self, logits: Tensor) -> np.ndarray:
-        return np.asarray(self.probabilities(logits).double().numpy() > np.array(self._thresholds))
+        return np.asarray(sigmoid(logits.numpy()) > np.array(self._thresholds))
 
     def _by_class(
         self, logits: Tensor, targets: np.ndarray, weights: np.ndarray

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from netlib.tasks.answers import one_each
 from netlib.tasks.task import Task, tally
 
 MAX_CONFUSION_CLASSES = 1000
@@ -50,8 +51,7 @@ class SingleLabel(Task):
         return logits.softmax(1)
 
     def answers(self, logits: Tensor) -> tuple[list[str], list[float]]:
-        confidence, predicted = self.probabilities(logits).max(1)
-        return [self.classes[at] for at in predicted.tolist()], confidence.tolist()
+        return one_each(logits.numpy(), self.classes)[:2]
 
     def _own_scores(self, logits: Tensor, targets: np.ndarray) -> dict[str, Any]:
         wanted, right = torch.from_numpy(targets), self.hits(logits, targets)

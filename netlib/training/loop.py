@@ -14,11 +14,12 @@ from netlib.base.errors import UserError
 from netlib.base.run_files import CHECKPOINTS, Point
 from netlib.config.settings import Settings
 from netlib.data.batches import TrainingBatches
-from netlib.inference.scorer import NotFinite, Scorer
+from netlib.inference.scorer import Scorer
 from netlib.runtime.hardware import peak_memory_gb
 from netlib.runtime.job import Job
 from netlib.runtime.stopping import Stopped
 from netlib.runtime.team import Poll
+from netlib.tasks.answers import NotFinite
 from netlib.tasks.intervals import wilson_interval
 from netlib.training.checkpoints import Checkpoints, migrated, newest_whole
 from netlib.training.learner import Learner

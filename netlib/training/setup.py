@@ -33,7 +33,7 @@ from netlib.models.spec import IMAGENET_MEAN, IMAGENET_STD, Normalisation, Spec
 from netlib.models.start import OwnNetwork, Pretrained, Start
 from netlib.runtime.hardware import can_compile, native_precision
 from netlib.runtime.job import Job
-from netlib.tasks import task_for
+from netlib.tasks.known import task_for
 from netlib.tasks.task import Task
 from netlib.training.memory import refuse_too_large
 

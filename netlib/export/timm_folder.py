@@ -1,0 +1,125 @@
+"""A folder that timm opens by itself, and that the Hugging Face Hub takes as it is."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from netlib.base.errors import UserError
+from netlib.base.files import atomic, make_folder
+from netlib.export.agreement import checked_inputs, logit_gap
+from netlib.models.classifier import Classifier
+from netlib.models.spec import Spec
+from netlib.tasks.answers import MULTI_LABEL
+
+RESNETS = ("resnet18", "resnet50")  # timm's have torchvision's layers and keys
+CROP_MODES = {"stretch": "squash", "crop": "center", "pad": "border"}
+CARD = """---
+library_name: timm
+pipeline_tag: image-classification
+tags: [timm, image-classification, netlib]
+---
+
+# {name} for {count} classes
+
+Trained with netlib. `config.json` holds the class names, in order, as `label_names`.
+
+```python
+import timm
+from PIL import Image
+
+model = timm.create_model("local-dir:.", pretrained=True).eval()  # or hf-hub:OWNER/NAME
+prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+chances = model(prepare(Image.open("picture.jpg").convert("{mode}"))[None]).{chances}
+print(dict(zip(model.pretrained_cfg["label_names"], chances[0].tolist())))
+```
+
+The logits are calibrated on the run's validation images.
+{notes}"""
+MARK = "Trained with netlib."
+
+
+def write_timm_folder(model: Classifier, folder: Path) -> list[str]:
+    """Gives what the user should know of it."""
+    spec, card = model.spec, folder / "README.md"
+    taken = [path for path in folder.glob("*") if not path.name.startswith(".")]
+    if folder.is_file() or (taken and not (card.is_file() and MARK.encode() in card.read_bytes())):
+        raise UserError(f"--timm {folder} holds other data. Choose a new or empty folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            _save(model, scratch)
+            reopened = timm.create_model(f"local-dir:{scratch}", pretrained=True).eval()
+        except (RuntimeError, AttributeError, AssertionError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise UserError(f"timm cannot hold this {spec.name}: {cause}. Use --onnx.") from None
+        with torch.no_grad():
+            images = checked_inputs(model)[1]
+            ours, theirs = model(images) / spec.temperature, reopened(model.normalise(images))
+        gap = logit_gap(ours.numpy(), theirs.numpy(), "The folder for timm")
+        make_folder(folder)
+        files = {card.name: _card(spec).encode()}  # first, so that a broken export can be repeated
+        files |= {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+        for name, content in files.items():
+            with atomic(folder / name) as partial:
+                partial.write_bytes(content)
+    return [f"Opened by timm, its logits are within {gap:.1g} of the model's.", *_notes(spec)]
+
+
+def _save(model: Classifier, folder: str) -> None:
+    spec, name = model.spec, model.spec.name.removeprefix("timm/")
+    if name == spec.name and name not in RESNETS:
+        raise UserError(
+            f"timm has no {name}: --timm takes {', '.join(RESNETS)} and timm/ models. Use --onnx."
+        )
+    config = timm.get_pretrained_cfg(name)
+    size: Any = {"img_size": spec.image_size} if config and config.fixed_input_size else {}
+    network: Any = timm.create_model(
+        name, num_classes=len(spec.classes), in_chans=spec.network_channels, **size
+    )
+    head, state = network.get_classifier(), network.state_dict()
+    network.load_state_dict(state | model.backbone.state_dict())
+    for layer in head if isinstance(head, tuple) else [head]:  # a distilled model averages two
+        for kind, values in model.head.state_dict().items():
+            state = getattr(layer, kind).data
+            state.copy_(values.view(state.shape) / spec.temperature)
+    normalise = model.normalise
+    data = {
+        "input_size": (spec.network_channels, spec.image_size, spec.image_size),
+        "crop_pct": 1.0,
+    }
+    data |= {"interpolation": spec.interpolation, "crop_mode": CROP_MODES[spec.fit]}
+    data |= {"mean": normalise.mean.flatten().tolist(), "std": normalise.std.flatten().tolist()}
+    described: dict[str, Any] = {"label_names": list(spec.classes)}
+    if spec.task == MULTI_LABEL:
+        described["thresholds"] = spec.thresholds
+    timm.models.save_for_hf(network, folder, described, safe_serialization=True, data_config=data)
+
+
+def _notes(spec: Spec) -> list[str]:
+    notes = {
+        f"netlib averages the logits of {spec.views} flipped views; timm gives the plain one's.": (
+            spec.views > 1
+        ),
+        "netlib pads with black, and timm's transform with the mean colour.": spec.fit == "pad",
+        f"Scale values from {spec.black:g} to {spec.white:g} to 8 bits first.": spec.white > 0,
+        f"Pass a normalised tensor: Pillow has no mode for {spec.channels} bands.": (
+            spec.channels not in (1, 3)
+        ),
+        "An image has each class whose chance is above its entry of `thresholds` in config.json.": (
+            spec.task == MULTI_LABEL
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _card(spec: Spec) -> str:
+    grey = '"L").convert(' * (spec.channels == 1 and spec.network_channels == 3)
+    return CARD.replace('"{mode}"', grey + '"{mode}"').format(
+        name=spec.name.removeprefix("timm/"),
+        count=len(spec.classes),
+        mode="L" if spec.network_channels == 1 else "RGB",
+        chances="sigmoid()" if spec.task == MULTI_LABEL else "softmax(1)",
+        notes="".join(f"{note}\n" for note in _notes(spec)),
+    )

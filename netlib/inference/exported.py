@@ -1,0 +1,75 @@
+"""An exported model on OpenVINO, which starts and runs faster on a CPU than torch."""
+
+import json
+import math
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netlib.base.errors import UserError, damaged, refuse_newer
+from netlib.base.parallel import chosen_threads
+from netlib.data.decode import Shape
+from netlib.inference.engine import Engine
+from netlib.tasks.answers import not_finite
+
+FORMAT_VERSION = 3  # of an ONNX file's metadata
+BATCH_PIXELS = 2**19
+CONVERTER = "openvino.tools.ovc"
+
+
+def exported_engine(path: Path) -> Engine:
+    openvino = _openvino()
+    with path.open("rb"):  # which names a refusal rightly
+        core = openvino.Core()
+    try:
+        model = core.read_model(path)
+        described = model.get_rt_info(["framework"]).astype(dict)
+        stored = {key: value.astype(str) for key, value in described.items()}
+        refuse_newer(path, int(stored["format_version"]), FORMAT_VERSION)
+        classes, facts = json.loads(stored["classes"]), json.loads(stored["preprocessing"])
+        thresholds = json.loads(stored.get("thresholds", "[]"))
+        named = {
+            k: facts[k]
+            for k in ("channels", "fit", "white", "interpolation", "black")
+            if k in facts
+        }
+        shape = Shape(facts["image_size"], **named)
+    except (RuntimeError, LookupError, ValueError, TypeError):
+        raise damaged(path, "model") from None
+
+    model.reshape([-1, shape.channels, shape.size, shape.size])  # which settles its resizing
+    steps = openvino.preprocess.PrePostProcessor(model)
+    steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+    steps.input().model().set_layout(openvino.Layout("NCHW"))
+    steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
+    threads = chosen_threads()
+    options = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+    if stored.get("precision") != "bf16":  # else it takes bf16 where that is native
+        options["INFERENCE_PRECISION_HINT"] = openvino.Type.f32
+    compiled = core.compile_model(steps.build(), "CPU", options)
+
+    def logits(pixels: np.ndarray) -> np.ndarray:
+        found: np.ndarray = compiled.create_infer_request().infer(pixels)[0]
+        if not np.isfinite(found).all():
+            raise not_finite("")
+        return found
+
+    size = math.ceil(BATCH_PIXELS / shape.size**2)
+    return Engine(classes, stored.get("task", ""), thresholds, shape, size, threads, [logits])
+
+
+def _openvino() -> Any:
+    if not find_spec("openvino"):
+        raise UserError("Predicting from an ONNX file needs an extra: pip install '.[onnx]'")
+    # Left to itself, it imports its converter, which reports each start to its maker.
+    if keeping_out := CONVERTER not in sys.modules:
+        sys.modules[CONVERTER] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    finally:
+        if keeping_out:
+            del sys.modules[CONVERTER]
+    return openvino

@@ -1,0 +1,151 @@
+"""Exported models take the picture as it is, and give netlib's answers without it."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from netlib import Predictor
+from netlib.base.errors import UserError
+from netlib.commands import export
+from netlib.data.decode import Shape, resized
+from netlib.export.resizing import Resizing
+from netlib.models.registry import build
+from netlib.models.saved import save_model
+from netlib.models.spec import Spec
+from tests.support import NAMES, class_folders, fit, netlib, rows_of, run, scene, settled
+
+FITS = ("stretch", "crop", "pad")
+
+
+def scaled(pixels):
+    return (np.atleast_3d(pixels).transpose(2, 0, 1)[None] / 255).astype(np.float32)
+
+
+def saved(name, size=32, channels=3, **more):
+    torch.manual_seed(0)
+    spec = Spec(name, (*NAMES, ' two  "words" '), size, channels, temperature=0.2, **more)
+    model = settled(build(spec))
+    model.head.reset_parameters()
+    save_model(model, Path("model.safetensors"))
+    return model
+
+
+@given(*[st.integers(1, 140)] * 2, st.sampled_from(FITS), st.sampled_from(["bilinear", "bicubic"]))
+def test_the_graph_s_resize_is_the_decoder_s(width, height, fit, interpolation):
+    picture, shape = scene(0, (width, height)), Shape(24, 3, fit, interpolation=interpolation)
+    ours = Resizing(shape)(torch.from_numpy(scaled(picture))).numpy()
+    assert np.abs(ours - scaled(resized(picture, shape))).max() < 2 / 255
+
+
+@pytest.mark.parametrize(
+    ("channels", "more"),
+    [
+        (3, {"fit": "crop", "interpolation": "bicubic", "views": 2}),
+        (1, {"fit": "pad"}),
+        (6, {"task": "multi-label", "thresholds": (0.2, 0.4, 0.5, 0.6, 0.8)}),
+    ],
+)
+def test_any_size_goes_into_the_graph_and_predict_takes_the_file(channels, more, capsys):
+    saved("lenet-relu", channels=channels, **more)
+    netlib("export", "model.safetensors", "--onnx", "model.onnx")
+    assert "12 of 12 generated pictures" in capsys.readouterr().out
+    sizes = (32, 32), (90, 41), (20, 77)
+    arrays = [np.dstack([scene(0, size), scene(1, size)])[..., :channels] for size in sizes]
+    expected = Predictor("model.safetensors").predict(arrays, top_k=5)
+    exported = Predictor("model.onnx").predict(arrays, top_k=5)
+    session = onnxruntime.InferenceSession("model.onnx")
+    assert session.get_inputs()[0].shape == ["batch", channels, "height", "width"]
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    for array, ours, theirs in zip(arrays, expected, exported, strict=True):
+        assert theirs.labels == ours.labels
+        assert dict(theirs.top) == pytest.approx(dict(ours.top), abs=1e-4)
+        logits = torch.from_numpy(session.run(None, {"images": scaled(array)})[0][0])
+        chances = (logits.sigmoid() if "task" in more else logits.softmax(0)).tolist()
+        assert dict(zip(classes, chances, strict=True)) == pytest.approx(dict(ours.top), abs=5e-4)
+
+
+def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, monkeypatch):
+    photos = class_folders(tmp_path / "photos", {"a": 30, "b": 30, "c": 30})
+    fit(tmp_path / "run", "--data", photos, "--model", "lenet-wide", "--epochs", 5, "--no-report")
+    moved = photos.rename("moved")
+    with pytest.raises(UserError, match="--data says where"):
+        netlib("export", "run", "--onnx", "small.onnx", "--int8")
+    words = ["export", "run", "--onnx", "small.onnx", "--int8", "--data", moved]
+    monkeypatch.setattr(export, "MOST_LOSS", -1)
+    with pytest.raises(UserError, match="nothing is written"):
+        netlib(*words)
+    assert not Path("small.onnx").exists()
+    netlib(*words, "--accept-loss")
+    assert capsys.readouterr().out.count("MB  100.00%") == 4
+    assert Path("small.onnx").stat().st_size < Path("run/model.safetensors").stat().st_size / 3
+
+    shutil.make_archive("photos", "zip", moved)
+    command = "-X", "importtime", "-c", "from netlib.commands.main import main; main()"
+    imports = run(sys.executable, *command, "predict", "small.onnx", "photos.zip", "--csv", "o.csv")
+    assert "  torch\n" not in imports and "openvino_telemetry" not in imports
+    rows = rows_of("o.csv")
+    assert len(rows) == 90 and all(r["path"].startswith(f"photos.zip/{r['label']}/") for r in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "more"),
+    [
+        ("resnet18", 1, {"mean": (0.3,), "std": (0.2,), "fit": "crop"}),
+        ("timm/test_convnext", 3, {"interpolation": "bicubic"}),
+        ("timm/test_vit", 1, {"pretrained": True, "task": "multi-label", "thresholds": (0.5,) * 5}),
+    ],
+)
+def test_the_card_s_code_gives_our_chances(name, channels, more, monkeypatch, capsys):
+    model = saved(name, channels=channels, **more)
+    for _ in ("new", "again"):
+        netlib("export", "model.safetensors", "--timm", "for/timm")
+    scene(0, (64, 48)).save("for/timm/picture.jpg", "PNG")
+    (ours,) = Predictor("model.safetensors").predict("for/timm/picture.jpg", top_k=5)
+    monkeypatch.chdir("for/timm")
+    capsys.readouterr()
+    exec(Path("README.md").read_text().split("```")[1].removeprefix("python"))
+    assert eval(capsys.readouterr().out) == pytest.approx(dict(ours.top), abs=0.02)
+    assert timm.create_model("local-dir:.").num_classes == len(model.spec.classes)
+
+
+def test_what_cannot_be_exported_or_opened_is_one_line_and_writes_nothing(tmp_path):
+    saved("lenet")
+    Path("mine").mkdir()
+    Path("mine/README.md").write_text("Mine")
+    Path("junk.onnx").write_text("preprocessing")
+    Image.new("L", (9, 9)).save("a.png")
+    for words, message in {
+        "export model.safetensors --timm new": "timm has no lenet",
+        "export model.safetensors --timm mine": "holds other data",
+        "export model.safetensors --onnx a.onnx --int8": "needs the run's folder",
+        "export model.safetensors": "Say what to write",
+        "predict junk.onnx a.png": "damaged",
+        "evaluate junk.onnx --data digits": "Only predict",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            netlib(*words.split())
+    assert not {"new", "a.onnx"} & {path.name for path in tmp_path.iterdir()}
+    assert Path("mine/README.md").read_text() == "Mine"
+
+
+def test_several_devices_share_the_batches_and_keep_their_order():
+    saved("lenet-relu")
+    predictor, pictures, served = Predictor("model.safetensors"), [*map(scene, range(9))], []
+    expected, (real,) = (
+        [p.confidence for p in predictor.predict(pictures)],
+        predictor._engine.devices,
+    )
+    devices = [lambda pixels, at=at: served.append(at) or real(pixels) for at in range(3)]
+    predictor._engine = predictor._engine._replace(devices=devices, batch_size=2)
+    assert [p.confidence for p in predictor.predict(pictures)] == pytest.approx(expected, abs=1e-5)
+    assert sorted(served) == [0, 0, 1, 1, 2]
