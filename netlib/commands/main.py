@@ -87,7 +87,9 @@ def _parser() -> Parser:
     )
 
     cache = command(
-        "cache", "show or clear decoded images, features and unpacked archives", "cache_dir"
+        "cache",
+        "show or clear indexes, decoded images, features and unpacked archives",
+        "cache_dir",
     )
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     return parser

@@ -69,7 +69,7 @@ TRAINED = ("every layer", "all but the first stage", "the upper half", "the last
 
 def first_plan(chosen: Given, outline: Outline, gpu: bool, automatic: bool) -> Given:
     """`automatic` leaves the model, and with it the size and the depth, to us."""
-    effort, name = EFFORTS[chosen.get("effort", "normal")], chosen["model"]
+    effort, name = _effort(chosen.get("effort", "normal"), outline), chosen["model"]
     config = timm_config(name, chosen.get("weights", ""))
     plan: Given = (
         {"interpolation": "bicubic"} if config and config.interpolation == "bicubic" else {}
@@ -105,6 +105,15 @@ def first_plan(chosen: Given, outline: Outline, gpu: bool, automatic: bool) -> G
     return plan | GENTLE | {"probe": not chosen.get("inherit")}
 
 
+def _effort(name: str, outline: Outline) -> Effort:
+    """Where an image has several classes, each is only a part of it, and takes longer to find."""
+    effort = EFFORTS[name]
+    if not outline.multi_label or outline.count >= MANY_IMAGES or name == "quick":
+        return effort
+    fewest, most = effort.epochs
+    return effort._replace(photo_size=effort.photo_size + 2 * STRIDE, epochs=(2 * fewest, most))
+
+
 def _automatic_size(outline: Outline, effort: Effort, gpu: bool) -> int:
     def in_strides(size: float) -> int:
         return STRIDE * round(size / STRIDE)
@@ -132,10 +141,11 @@ def depth_for(evidence: Evidence) -> Depth:
 
 
 def final_plan(
-    settings: Settings, build: Build, depth: Depth, count: int, gpu: bool, automatic: bool
+    settings: Settings, build: Build, depth: Depth, outline: Outline, gpu: bool, automatic: bool
 ) -> Given:
-    """The changes to the first plan, for `count` training images."""
+    """The changes to the first plan. `outline` is of the training images."""
     plan: Given = {}
+    count = outline.count
     share = ATTENTION_SHARE if build.attention else CONVOLUTION_SHARE
     rate = share * build.weight_size * math.sqrt(min(1, settings.batch_size / 32))
     if automatic:
@@ -148,7 +158,7 @@ def final_plan(
         if settings.effort == "quick" or stages == NEAR.frozen_stages:
             plan |= dict.fromkeys(GENTLE, 0.0)  # so that the frozen stages are computed once
         if not gpu:
-            effort, pixels = EFFORTS[settings.effort], count * settings.image_size**2
+            effort, pixels = _effort(settings.effort, outline), count * settings.image_size**2
             affordable = round(effort.work / (pixels * SHARE_TRAINED[stages]))
             epochs = min(epochs, max(effort.epochs[0], affordable))
         if depth is NEAR:  # little is left to gain, and much to lose

@@ -15,6 +15,7 @@ class Outline:
     count: int  # of the images that may be trained on
     side: int  # the typical shorter side, in pixels
     channels: int  # of most images; 3 where grey ones and coloured ones are mixed
+    multi_label: bool = False
     least_batch: int = 1  # that gives each GPU enough
 
     @property
@@ -40,4 +41,5 @@ def outline_of(index: Index) -> Outline:
     sides, bands = zip(*list(filter(None, headers)) or [Header(224, 3)], strict=True)
     usual = statistics.mode(bands)
     count = int(index.columns.splits.holds("", "train").sum())
-    return Outline(count, statistics.median_low(sides), 3 if usual == 1 and 3 in bands else usual)
+    channels = 3 if usual == 1 and 3 in bands else usual
+    return Outline(count, statistics.median_low(sides), channels, index.multi_label)

@@ -1,6 +1,6 @@
 """A new run's choices that wait for the images: each is measured, made once, and recorded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from netlib.base.errors import counted
@@ -16,6 +16,7 @@ from netlib.config.transfer import (
     depth_for,
     final_plan,
 )
+from netlib.data.outline import outline_of
 from netlib.data.sources.catalogue import CATALOGUE
 from netlib.data.symmetry import Flips, safe_flips
 from netlib.models.classifier import Classifier
@@ -94,7 +95,8 @@ class Strategy:
             self._found.append(f"{_scores(evidence)}, so {depth.verdict}")
             self.choices["probe"] = evidence._asdict()
         build = build_of(self.model.backbone, len(self.model.stages()) > 1)
-        self._change(final_plan(settings, build, depth, count, self._gpu, self._automatic))
+        outline = replace(outline_of(self.setup.dataset.index), count=count)
+        self._change(final_plan(settings, build, depth, outline, self._gpu, self._automatic))
 
     def _choose_flips(self) -> None:
         settings, given = self.setup.settings, self.options.given

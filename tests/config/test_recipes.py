@@ -112,3 +112,10 @@ def test_only_too_many_pixels_or_a_crop_make_the_store_compressed():
     assert resolve(options(""), IMAGENET, on_gpus(1)).stored_size == 320
     assert resolve(options(""), PHOTOS, on_gpus(1)).stored_size == 0
     assert resolve(options("--crop 0.5"), PHOTOS, on_gpus(1)).stored_size == 320
+
+
+def test_several_labels_to_an_image_get_a_closer_and_longer_look():
+    one, several = (
+        resolve(options(""), Outline(2000, 375, 3, many), CPU) for many in (False, True)
+    )
+    assert (several.image_size, several.epochs) == (1.5 * one.image_size, 2 * one.epochs)
