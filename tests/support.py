@@ -34,7 +34,7 @@ from netlib.training.learner import Learner
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 PYTHON = [sys.executable, ROOT / "train.py"]
-LAUNCH = [BIN / "accelerate", "launch"]
+LAUNCH = [BIN / "accelerate-launch"]  # `accelerate launch`, with seconds less of imports
 TWO_RANKS = [ROOT / "launch/processes.sh", "2"]
 QUICK = ["--model", "lenet-bn", "--data", "digits", "--epochs", "2", "--no-report"]
 # Dropout, batch norm and augmentation: all that a resume could get wrong.

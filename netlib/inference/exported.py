@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from netlib.inference.engine import Engine
 from netlib.tasks.answers import not_finite
 
 FORMAT_VERSION = 3  # of an ONNX file's metadata
-BATCH_PIXELS = 2**19
+BATCH_PIXELS = 2**21
 CONVERTER = "openvino.tools.ovc"
 
 
@@ -40,25 +41,37 @@ def exported_engine(path: Path) -> Engine:
     except (RuntimeError, LookupError, ValueError, TypeError):
         raise damaged(path, "model") from None
 
-    model.reshape([-1, shape.channels, shape.size, shape.size])  # which settles its resizing
+    model.reshape([1, shape.channels, shape.size, shape.size])  # which settles its resizing
     steps = openvino.preprocess.PrePostProcessor(model)
     steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
     steps.input().model().set_layout(openvino.Layout("NCHW"))
     steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
     threads = chosen_threads()
-    options = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+    # An image for each core, so that none waits for another while decoding takes its turns.
+    options = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": threads}
+    options |= {"ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
     if stored.get("precision") != "bf16":  # else it takes bf16 where that is native
         options["INFERENCE_PRECISION_HINT"] = openvino.Type.f32
-    compiled = core.compile_model(steps.build(), "CPU", options)
+    queue = openvino.AsyncInferQueue(core.compile_model(steps.build(), "CPU", options), threads + 1)
+    queue.set_callback(_put)
+    turn = threading.Lock()
 
     def logits(pixels: np.ndarray) -> np.ndarray:
-        found: np.ndarray = compiled.create_infer_request().infer(pixels)[0]
+        found = np.full((len(pixels), len(classes)), np.nan, np.float32)
+        with turn:
+            for row, image in enumerate(pixels):
+                queue.start_async(image[None], (found, row))
+            queue.wait_all()
         if not np.isfinite(found).all():
             raise not_finite("")
         return found
 
     size = math.ceil(BATCH_PIXELS / shape.size**2)
     return Engine(classes, stored.get("task", ""), thresholds, shape, size, threads, [logits])
+
+
+def _put(request: Any, place: tuple[np.ndarray, int]) -> None:
+    place[0][place[1]] = request.get_output_tensor().data[0]
 
 
 def _openvino() -> Any:

@@ -39,7 +39,9 @@ def test_a_bare_launch_uses_every_core_and_draws_a_bar(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     screen, line = pty.openpty()
     termios.tcsetwinsize(line, (24, 120))
-    with subprocess.Popen([*LAUNCH, SCRIPT, *QUICK], stdout=line, stderr=line) as job:
+    with subprocess.Popen(
+        ["accelerate", "launch", SCRIPT, *QUICK], stdout=line, stderr=line
+    ) as job:
         os.close(line)
         shown = b""
         with pytest.raises(OSError), open(screen, "rb", buffering=0) as terminal:
