@@ -63,8 +63,10 @@ def test_5_the_test_set_is_seeded_and_never_augmented(tmp_path):
 def test_6_validation_picks_the_epoch_and_the_test_set_is_scored_once_at_the_end(
     tmp_path, monkeypatch
 ):
-    scored, real = [], Scorer.logits
-    monkeypatch.setattr(Scorer, "logits", lambda *a: scored.append(set(a[2].tolist())) or real(*a))
+    scored, real = [], Scorer.rounds
+    monkeypatch.setattr(
+        Scorer, "rounds", lambda *a, **k: scored.append(set(a[2].tolist())) or real(*a, **k)
+    )
     fit(tmp_path, *QUICK, "--epochs", 3)
     rows = {"train": set(), "val": set(), "test": set()}
     for row in rows_of(tmp_path / "split.csv"):

@@ -105,11 +105,11 @@ def stop_in(phase, skip, out, *options):
     """A real signal as a pass through the network begins, after `skip` passes of that name."""
     rounds, seen = Scorer.rounds, []
 
-    def signalled(scorer, feed, rows, task=""):
+    def signalled(scorer, feed, rows, task="", **more):
         seen.append(task)
         if seen.count(phase) > skip:
             os.kill(os.getpid(), signal.SIGTERM)
-        return rounds(scorer, feed, rows, task)
+        return rounds(scorer, feed, rows, task, **more)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Scorer, "rounds", signalled)

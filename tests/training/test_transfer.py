@@ -56,10 +56,10 @@ def test_features_are_computed_once_and_never_reused_stale(
 ):
     computed, real = [], Scorer.rounds
 
-    def rounds(scorer, feed, rows, *rest):
+    def rounds(scorer, feed, rows, *rest, **more):
         if feed.read(rows[:1]).ndim == 4:
             computed.append(len(rows))
-        return real(scorer, feed, rows, *rest)
+        return real(scorer, feed, rows, *rest, **more)
 
     monkeypatch.setattr(Scorer, "rounds", rounds)
 
