@@ -23,7 +23,8 @@ def run(options: Namespace) -> int:
     model, terminal = open_model(options.run, options.model), Terminal()
     if options.onnx:
         onnxruntime()
-    images = run_images(Path(options.run).expanduser(), options.data) if options.int8 else None
+    folder = Path(options.run).expanduser()
+    images = run_images(folder, options.data, terminal.notice) if options.int8 else None
     if options.timm:
         from netlib.export.timm_folder import write_timm_folder
 

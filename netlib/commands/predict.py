@@ -39,7 +39,9 @@ def run(options: Namespace) -> int:
                 cells = ((label, f"{chance:.6f}") for label, chance in pairs)
                 yield [prediction.path, *(cell for pair in cells for cell in pair)]
         if len(unreadable) == len(files):
-            raise UserError("None of the files is a readable image.")
+            raise UserError(
+                "None of the files is a readable image. Pass images, folders or archives."
+            )
 
     header = ["path", "label", "confidence"]
     for rank in ranks:

@@ -250,6 +250,11 @@ class Settings:
             raise UserError("Choose one of --dry-run, --overfit and --profile.")
         if self.crop and not self.stored_size:
             raise UserError("--crop needs the whole images, which --stored-size 0 does not keep.")
+        if 0 < self.stored_size < self.image_size:
+            raise UserError(
+                f"--stored-size {self.stored_size} would blur what the model sees. Set it to "
+                f"--image-size {self.image_size} or more."
+            )
         self.fold_numbers()
         self.training_sizes()
 

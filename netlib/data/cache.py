@@ -128,7 +128,9 @@ def _fresh_state(folder: Path, index: Index, wanted: Shape) -> _State:
         raise UserError(f"--crop and --stored-size need grey or colour, not {channels} bands.")
     needed = len(index.entries) * size * size * channels / (JPEG_GAIN if wanted.fit == WHOLE else 1)
     fits = needed < DISK_SHARE * shutil.disk_usage(folder).free
-    state = _State(f"{index.root} at {size} px", channels, stored=fits)
+    state = _State(
+        f"{index.root} at {size} px{', compressed' * (wanted.fit == WHOLE)}", channels, stored=fits
+    )
     write_text(folder / "state.json", json.dumps(asdict(state)))
     return state
 

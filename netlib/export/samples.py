@@ -1,6 +1,7 @@
 """Pictures for calibrating and checking an export: the run's own, or made-up ones."""
 
 import csv
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class RunImages:
         return [*map(self.index.pictures.picture, self.index.names(rows))]
 
 
-def run_images(run: Path, data: str) -> RunImages:
+def run_images(run: Path, data: str, notice: Callable[[str], None]) -> RunImages:
     """Its training and validation images, read as it read them. `data` is where they lie now."""
     folder = run if run.is_dir() else run.parent
     identity = read_identity(folder)
@@ -47,15 +48,20 @@ def run_images(run: Path, data: str) -> RunImages:
     except UserError as error:
         raise UserError(f"{error} --data says where the run's images are now.") from None
     row_of, rows = row_finder(index), {"train": list[int](), "val": list[int]()}
+    lost = 0
     try:
         with (folder / SPLIT).open(newline="", encoding="utf-8", errors="surrogateescape") as file:
             for line in csv.DictReader(file):
                 if line["split"] in rows and (row := row_of(plain(line["path"]))) is not None:
                     rows[line["split"]].append(row)
+                elif line["split"] in rows:
+                    lost += 1
     except (KeyError, AttributeError, csv.Error):
         raise damaged(folder / SPLIT) from None
     if not all(rows.values()):
         raise UserError(f"{index.root} lacks the run's images. --data says where they are now.")
+    if lost:
+        notice(f"{lost:,} of the run's training and validation images are gone from {index.root}.")
     return RunImages(index, rows)
 
 

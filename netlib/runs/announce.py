@@ -30,6 +30,9 @@ def opening(run: Run, job: Job) -> list[str]:
     choices = run.identity.choices
     changes = [name for name, amount in asdict(augmentation_of(settings)).items() if amount]
     balance = f", classes balanced by {settings.balance}" * (settings.balance != "none")
+    colour += f", kept as JPEGs of {settings.stored_size} px" * bool(settings.stored_size)
+    extras = balance + f", at {settings.train_size} px" * bool(settings.train_size)
+    extras += f", drop path {settings.drop_path:g}" * bool(settings.drop_path)
     lines = [
         f"Device  {job.describe()}, {settings.precision}",
         f"Data    {settings.data}: {counts}; {len(dataset.classes)} classes; "
@@ -40,7 +43,7 @@ def opening(run: Run, job: Job) -> list[str]:
         *(f"{key.title():8}{choices[key]}" for key in ("found", "chosen") if key in choices),
         f"Recipe  {settings.recipe}: {counted(settings.epochs, 'epoch')}, "
         f"batch {settings.batch_size}, {settings.optimizer} at {settings.lr:g}, "
-        f"{settings.schedule}{balance}; augmentation: {', '.join(changes) or 'none'}",
+        f"{settings.schedule}{extras}; augmentation: {', '.join(changes) or 'none'}",
     ]
     return lines[:-1] if settings.overfit else lines  # overfitting sets the recipe aside
 

@@ -89,7 +89,10 @@ class Setup:
             drop_paths(model, settings.drop_path)
         for size in set(settings.training_sizes()):
             if not takes(model, self.spec.channels, size):
-                raise UserError(f"{settings.model} cannot train at --train-size {size}.")
+                raise UserError(
+                    f"{settings.model} at --image-size {settings.image_size} cannot also take "
+                    f"{size} px. Raise --train-size, or leave it out."
+                )
             model.train()
         learns_statistics = (
             m.training and "BatchNorm" in type(m).__name__ for m in model.modules()

@@ -1,5 +1,6 @@
 import pytest
 
+from netlib.base.errors import UserError
 from netlib.config.options import from_arguments
 from netlib.config.recipes import CLASSIC, Device, augmentation_of, resolve
 from netlib.config.transfer import BACKBONE
@@ -119,3 +120,8 @@ def test_several_labels_to_an_image_get_a_closer_and_longer_look():
         resolve(options(""), Outline(2000, 375, 3, many), CPU) for many in (False, True)
     )
     assert (several.image_size, several.epochs) == (1.5 * one.image_size, 2 * one.epochs)
+
+
+def test_a_store_smaller_than_the_model_s_images_is_refused():
+    with pytest.raises(UserError, match="--stored-size 46 would blur"):
+        resolve(options("--image-size 64 --stored-size 46"), PHOTOS, CPU)

@@ -85,8 +85,11 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
     with pytest.raises(UserError, match="nothing is written"):
         netlib(*words)
     assert not Path("small.onnx").exists()
+    lost = next(row["path"] for row in rows_of("run/split.csv") if row["split"] == "val")
+    (moved / Path(lost).relative_to(photos)).unlink()
     netlib(*words, "--accept-loss")
-    assert capsys.readouterr().out.count("MB  100.00%") == 4
+    output = capsys.readouterr().out
+    assert output.count("MB  100.00%") == 4 and "1 of the run's training and validation" in output
     assert Path("small.onnx").stat().st_size < Path("run/model.safetensors").stat().st_size / 3
 
     shutil.make_archive("photos", "zip", moved)
@@ -94,7 +97,7 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
     imports = run(sys.executable, *command, "predict", "small.onnx", "photos.zip", "--csv", "o.csv")
     assert "  torch\n" not in imports and "openvino_telemetry" not in imports
     rows = rows_of("o.csv")
-    assert len(rows) == 90 and all(r["path"].startswith(f"photos.zip/{r['label']}/") for r in rows)
+    assert len(rows) == 89 and all(r["path"].startswith(f"photos.zip/{r['label']}/") for r in rows)
 
 
 @pytest.mark.parametrize(

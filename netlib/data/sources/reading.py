@@ -24,7 +24,10 @@ class Reading:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
-        return cls(**{name: options[name] for name in READING_OPTIONS if options.get(name)})
+        said = {name: options[name] for name in READING_OPTIONS if options.get(name)}
+        if said.get("label_separator") == "auto":  # as a stored run spells it
+            del said["label_separator"]
+        return cls(**said)
 
     @property
     def named(self) -> dict[str, str]:

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 
 from netlib.data.entries import Entries, Entry
 from netlib.data.sources import recognise, remembered
-from tests.support import class_folders, dataset_at, index_at, noise, write_images
+from tests.support import (
+    QUICK,
+    class_folders,
+    dataset_at,
+    fit,
+    index_at,
+    noise,
+    stop_after,
+    write_images,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -97,3 +106,9 @@ def test_a_damaged_index_or_a_cleared_archive_is_made_again(photos, tmp_path, mo
     assert index_at(archive).entries == expected
     shutil.rmtree(tmp_path / "cache/archives")
     assert not dataset_at(archive).skipped
+
+
+def test_a_resumed_run_finds_the_index_that_it_began_with(photos, readings, tmp_path):
+    stop_after(1, tmp_path / "run", *QUICK, "--data", photos)
+    fit(tmp_path / "run", *QUICK, "--data", photos)
+    assert len(readings) == 1
