@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,7 +17,8 @@ from netlib.base.observer import SILENT, Observer
 from netlib.data import cache, parts
 from netlib.data.compressed import crop_box
 from netlib.data.decode import Shape
-from tests.support import fit, index_at, read_until, rows_of, scene, started
+from netlib.training.learner import Learner
+from tests.support import fit, index_at, read_until, rows_of, scene, settled, started
 
 ROWS = np.arange(24)
 BUILD = """
@@ -130,3 +132,20 @@ def test_a_run_with_crops_is_tested_as_it_will_predict(photos, tmp_path):
     expected = [float(row["confidence"]) for row in rows]
     assert [answer.confidence for answer in answers] == pytest.approx(expected, abs=1e-4)
     assert (tmp_path / "run/report.html").exists()
+
+
+def test_the_size_grows_by_epoch_and_blocks_drop_only_in_training(photos, tmp_path, monkeypatch):
+    real, seen = Learner.step, []
+
+    def step(learner, batch, number, rate):
+        images = torch.rand(1, 3, 32, 32).expand(16, -1, -1, -1)
+        settled(learner.network)
+        with torch.no_grad():
+            outputs = [learner.network.train(mode)(images) for mode in (False, True)]
+        seen.append((batch.pieces[0].stored.shape[1], *(o.std(0).max() > 1e-3 for o in outputs)))
+        real(learner, batch, number, rate)
+
+    monkeypatch.setattr(Learner, "step", step)
+    options = "--model resnet18 --image-size 48 --crop 0.3 --train-size 16-48 --epochs 4".split()
+    fit(tmp_path / "run", "--data", photos, *options, "--drop-path", 0.5, "--no-report")
+    assert seen == [(size, False, True) for size in (16, 16, 32, 48)]
