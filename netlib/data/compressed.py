@@ -8,9 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from torch.nn import functional
 
 from netlib.base.errors import UserError
 from netlib.data.decode import Shape, resized
@@ -60,13 +58,15 @@ class Compressed:
 
     def crops(self, rows: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
         """`draws` hold the last five arguments of `crop_box`, for each row."""
+        import torch  # only here, since the cache and the search for copies need none
+
         numbers, mode = draws.tolist(), self._shape.interpolation
 
         def crop(at: int, pixels: np.ndarray) -> np.ndarray:
             part = np.ascontiguousarray(pixels[crop_box(*pixels.shape[:2], *numbers[at])])
             # torch resizes bytes as Pillow does, but with vector instructions.
             batch = torch.from_numpy(part[None]).permute(0, 3, 1, 2)
-            scaled = functional.interpolate(batch, size, mode=mode, antialias=True)
+            scaled = torch.nn.functional.interpolate(batch, size, mode=mode, antialias=True)
             return scaled.numpy()[0].transpose(1, 2, 0)
 
         return self._each(rows, size, crop)

@@ -1,4 +1,4 @@
-"""An index's rows, held in columns: a million take 70 MB, which processes can map and share."""
+"""An index's rows, held in columns that processes can map and share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
