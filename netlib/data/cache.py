@@ -25,7 +25,7 @@ from netlib.data.outline import outline_of
 from netlib.data.parts import Parts
 from netlib.data.store import ImageStore, OnTheFly, Pixels
 
-DECODER_VERSION = 6  # raise it when the same file would give other pixels
+DECODER_VERSION = 7  # raise it when the same file would give other pixels
 CHUNK_BYTES = 2**25
 LEAST_DECODING_SECONDS = 3e-4  # for the smallest image
 COMMIT_SECONDS = 0.25  # short, so that decoding runs ahead while the disk syncs

@@ -25,6 +25,8 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+# Orientations that swap the axes, and those that bring the file's last row or column to that side.
+TURNED, ENDING_LEFT, ENDING_ON_TOP = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 VIEWED = (1, 3)  # channels, into which any ordinary picture can be turned
 THUMBNAIL = 32  # the side of the grey miniature by which near-copies are found
 LEAST_FOR_A_THUMBNAIL = 44  # a JPEG that was reduced further is decoded again
@@ -32,6 +34,7 @@ WHOLE, QUALITY = "whole", 90
 LONGEST_SIDE = 8  # of a WHOLE picture, times the size
 
 Layers = list[Image.Image]  # one grey or RGB picture, or a grey one for each band
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 class Header(NamedTuple):
@@ -49,6 +52,7 @@ class Shape:
     white: float = 0.0  # in images of over 8 bits, the value that becomes 255. 0 until it is known
     interpolation: str = "bilinear"
     black: float = 0.0
+    trimmed: bool = True  # a reduced JPEG loses the fraction of a pixel that rounding gave it
 
     @property
     def scale(self) -> Scale:
@@ -111,11 +115,13 @@ def decode_all(pictures: Sequence[Picture], shape: Shape, with_thumbnails: bool 
 def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decoded:
     with opened(given, shape.channels, shape.scale) as image:
         area, content = image.width * image.height, _jpeg_digest(image)
-        if isinstance(image, Image.Image):
-            image.draft(None, (shape.size, shape.size))  # does nothing to one that is loaded
+        box = _reduce(image, shape) if isinstance(image, Image.Image) else None
         reduced = image.width * image.height < area
         layers, scale = _as_seen(image, shape.channels, shape.scale)
-        pixels = [(shrunk if shape.fit == WHOLE else resized)(layer, shape) for layer in layers]
+        pixels = [
+            shrunk(layer, shape) if shape.fit == WHOLE else resized(layer, shape, box)
+            for layer in layers
+        ]
         whole = pixels[0] if len(layers) == 1 else np.concatenate(pixels, 2)
         facts = _digest(layers), area, reduced, *scale, content, _channels(image)
     if not with_thumbnail:
@@ -126,6 +132,19 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
     if shape.fit == "stretch" and 3 * THUMBNAIL <= shape.size < min(layers[0].size):
         layers = [Image.fromarray(values.squeeze()) for values in pixels]  # as good, and smaller
     return Decoded(whole, _thumbnail(layers), *facts)
+
+
+def _reduce(image: Image.Image, shape: Shape) -> Box | None:
+    """Have a JPEG decoded as small as `shape` allows. Gives the upright part that it will fill."""
+    drafted = image.draft(None, (shape.size, shape.size))  # does nothing to one that is loaded
+    if not (drafted and shape.trimmed) or drafted[1][2:] == image.size:
+        return None
+    orientation = _orientation(image)
+    turned = -1 if orientation in TURNED else 1
+    (width, height), (columns, rows) = drafted[1][2:][::turned], image.size[::turned]
+    left = columns - width if orientation in ENDING_LEFT else 0
+    top = rows - height if orientation in ENDING_ON_TOP else 0
+    return left, top, left + width, top + height
 
 
 def full_digest(picture: Picture) -> int:
@@ -148,15 +167,20 @@ def _channels(image: Image.Image | Raster) -> int:
     return 1 if image.mode.split(";")[0] in GREY_MODES else 3
 
 
-def resized(picture: Image.Image, shape: Shape) -> np.ndarray:
+def resized(picture: Image.Image, shape: Shape, box: Box | None = None) -> np.ndarray:
     square, smooth = (shape.size, shape.size), Image.Resampling[shape.interpolation.upper()]
+    left, top, right, bottom = box = box or (0, 0, *picture.size)
+    sides = right - left, bottom - top
     if shape.fit == "crop":
-        picture = ImageOps.fit(picture, square, smooth)
+        across, down = ((side - min(sides)) / 2 for side in sides)
+        picture = picture.resize(
+            square, smooth, (left + across, top + down, right - across, bottom - down)
+        )
     elif shape.fit == "pad":
-        width, height = (max(1, round(s * shape.size / max(picture.size))) for s in picture.size)
-        picture = ImageOps.pad(picture.resize((width, height), smooth), square, color="black")
+        width, height = (max(1, round(side * shape.size / max(sides))) for side in sides)
+        picture = ImageOps.pad(picture.resize((width, height), smooth, box), square, color="black")
     else:
-        picture = picture.resize(square, smooth, reducing_gap=3.0)
+        picture = picture.resize(square, smooth, box, reducing_gap=3.0)
     return np.asarray(_in_mode(picture, shape)).reshape(*square, -1)
 
 

@@ -16,7 +16,7 @@ from netlib.data.decode import Shape
 from netlib.inference.engine import Engine
 from netlib.tasks.answers import not_finite
 
-FORMAT_VERSION = 3  # of an ONNX file's metadata
+FORMAT_VERSION = 4  # of an ONNX file's metadata
 BATCH_PIXELS = 2**21
 CONVERTER = "openvino.tools.ovc"
 
@@ -37,7 +37,7 @@ def exported_engine(path: Path) -> Engine:
             for k in ("channels", "fit", "white", "interpolation", "black")
             if k in facts
         }
-        shape = Shape(facts["image_size"], **named)
+        shape = Shape(facts["image_size"], **named, trimmed=facts.get("trimmed", False))
     except (RuntimeError, LookupError, ValueError, TypeError):
         raise damaged(path, "model") from None
 

@@ -15,11 +15,13 @@ from netlib.models.registry import blank_body
 from netlib.models.spec import Spec
 from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_MARKS = 8_000_000  # safetensors allows 100 MB of metadata
 SECTIONS = {
     "architecture": ("name", "task", "pretrained", "precision", "views", "thresholds"),
-    "preprocessing": tuple("image_size channels fit interpolation black white mean std".split()),
+    "preprocessing": tuple(
+        "image_size channels fit interpolation trimmed black white mean std".split()
+    ),
 }
 
 
@@ -49,7 +51,7 @@ class SavedModel(NamedTuple):
 
 
 def read_model(path: Path) -> SavedModel:
-    """What format 1 does not state takes `Spec`'s default."""
+    """What an earlier format does not state takes `Spec`'s default."""
     try:
         tensors, metadata = read_tensors(path, FORMAT_VERSION)
         values = {key: json.loads(value) for key, value in metadata.items()}

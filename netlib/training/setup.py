@@ -202,6 +202,7 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         precision=settings.precision,
         white=shape.white,
         black=shape.black,
+        trimmed=shape.trimmed,
         drop_path=settings.drop_path,
     )
 

@@ -6,11 +6,14 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from netlib.data.decode import Shape, decode
 from netlib.data.formats import opening
 from netlib.data.formats.raster import Unreadable
+from tests.support import scene
 
 COLOUR = Shape(16, 3)
 
@@ -54,6 +57,16 @@ def test_eight_orientations_give_one_upright_picture(orientation, kind):
     stored = Image.fromarray(np.asarray(ImageOps.exif_transpose(stored)))
     exif[0x0112] = orientation
     assert_looks_like_corners(pixels_of(stored, f"turned.{kind}", exif=exif))
+
+
+@given(*[st.integers(97, 400)] * 2, st.integers(1, 8), st.sampled_from(["stretch", "crop", "pad"]))
+def test_a_jpeg_that_is_read_reduced_lies_where_the_whole_one_does(width, height, orientation, fit):
+    (exif := Image.Exif())[0x0112] = orientation
+    scene(0, (width, height)).save(file := io.BytesIO(), "JPEG", exif=exif, subsampling=0)
+    whole, shape = ImageOps.exif_transpose(Image.open(file)), Shape(24, 3, fit)
+    reduced = decode(file.getvalue(), shape)
+    assert reduced.reduced
+    assert np.abs(reduced.pixels.astype(int) - decode(whole, shape).pixels).mean() < 1.6
 
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12"])

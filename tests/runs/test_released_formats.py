@@ -3,10 +3,21 @@
 import shutil
 
 import pytest
+from PIL import Image
+from safetensors import safe_open
 
 from netlib import Predictor
 from netlib.train import command
-from tests.support import ROOT, assert_same_weights, fit, index_at, netlib, result_of, rows_of
+from tests.support import (
+    ROOT,
+    assert_same_weights,
+    fit,
+    index_at,
+    netlib,
+    result_of,
+    rows_of,
+    scene,
+)
 
 SHARED = "--data digits --model lenet-relu --image-size 12 --precision fp32 --no-report"
 # The options that each was made with, and the step at which one of its two runs was stopped.
@@ -38,6 +49,15 @@ def test_a_model_gives_the_predictions_that_it_gave(released):
     assert [answer.label for answer in answers] == [row["predicted"] for row in rows]
     expected = [float(row["confidence"]) for row in rows]
     assert [answer.confidence for answer in answers] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_model_reads_a_large_jpeg_as_it_did_in_training(released):
+    scene(0, (203, 131)).convert("L").save("large.jpg")
+    (image := Image.open("large.jpg")).draft(None, (12, 12))
+    image.load()
+    ours, untrimmed = Predictor(released / "finished").predict(["large.jpg", image])
+    stated = safe_open(released / "finished/model.safetensors", "np").metadata()["preprocessing"]
+    assert (ours.confidence != pytest.approx(untrimmed.confidence)) == ("trimmed" in stated)
 
 
 def test_a_finished_run_is_reported_and_compared(released, capsys):
