@@ -1,21 +1,17 @@
 """Layers that compute the same as torch's, within rounding, but are faster on a CPU."""
 
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from netlib.models.cpu import winograd
-from netlib.models.cpu.norm import FastBatchNorm2d, PoolingSequential
+from netlib.models.cpu.norm import VECTOR_LANES, FastBatchNorm2d
 
 FEWEST_CHANNELS, FEWEST_CHANNEL_PAIRS = 24, 24 * 48  # that repay Winograd's maps
 SMALL_MAPS = 1024  # output pixels in the whole batch
-LARGE_PRODUCT = 2**24  # multiplications
-FEW_ROWS = 128
 AVX512_LANES = 16
-ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class FastConv2d(nn.Conv2d):
@@ -66,7 +62,7 @@ class FastConv2d(nn.Conv2d):
             padded = functional.pad(pixels.reshape(count, -1, channels), (0, 0, 0, 1))
             patches = padded.index_select(1, _taps(side, kernel, stride, padding))
         patches = patches.reshape(count, output_side, output_side, -1)
-        output = _linear(patches, weight.flatten(1), self.bias)
+        output = functional.linear(patches, weight.flatten(1), self.bias)
         # One pixel's gradient comes back with channels-first strides; batch norm wants them alike.
         return output.view(count, -1, 1, 1) if output_side == 1 else output.permute(0, 3, 1, 2)
 
@@ -79,53 +75,8 @@ def _taps(side: int, kernel: int, stride: int, padding: int) -> Tensor:
     return padded.unfold(0, kernel, stride).unfold(1, kernel, stride).flatten()
 
 
-class FastLinear(nn.Linear):
-    def forward(self, features: Tensor) -> Tensor:
-        return _linear(features, self.weight, self.bias)
-
-
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    rows = inputs.numel() // inputs.shape[-1]
-    if not _in_fp32(inputs) or not ONEDNN or rows * weight.numel() < LARGE_PRODUCT:
-        return functional.linear(inputs, weight, bias)
-    # With gaps in either factor, oneDNN takes a reference kernel that is 1,000 times slower.
-    dense = inputs.contiguous().view(rows, -1), weight.contiguous()
-    output: Tensor = _OneDnnLinear.apply(*dense, bias)
-    return output.view(*inputs.shape[:-1], -1)
-
-
-class _OneDnnLinear(torch.autograd.Function):
-    """torch gives fp32 products to MKL, which is slow on few rows. oneDNN's have no gradient."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(rows, weight)
-        return _product(rows, weight.T, bias)
-
-    @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), wanted = context.saved_tensors, context.needs_input_grad
-        multiply = _product if len(rows) <= FEW_ROWS else torch.mm
-        return (
-            _product(slope, weight) if wanted[0] else None,
-            multiply(slope.T, rows) if wanted[1] else None,
-            slope.sum(0) if wanted[2] else None,
-        )
-
-
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
-
-
 def _in_fp32(inputs: Tensor) -> bool:
     return inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-
-
-class GlobalAverage(nn.AdaptiveAvgPool2d):
-    """torch's gradient is channels-first, which puts the layers before it on their slow paths."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.movedim(1, -1).mean((1, 2), keepdim=True).movedim(-1, 1)
 
 
 class SubsamplingConv2d(nn.Conv2d):
@@ -147,15 +98,9 @@ def avoid_broken_kernels(model: nn.Module) -> None:
 def use_cpu_layers(model: nn.Module, fixed_weights: bool = False) -> None:
     """Switch over the layers that gain. Weights and their names stay as they are."""
     for layer in model.modules():
-        if type(layer) is nn.BatchNorm2d:
+        if type(layer) is nn.BatchNorm2d and layer.num_features % VECTOR_LANES:
             if layer.affine and layer.track_running_stats and layer.momentum is not None:
                 layer.__class__ = FastBatchNorm2d
-        elif type(layer) is nn.Sequential and nn.MaxPool2d in map(type, layer):
-            layer.__class__ = PoolingSequential
-        elif type(layer) is nn.Linear:
-            layer.__class__ = FastLinear
-        elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size in (1, (1, 1)):
-            layer.__class__ = GlobalAverage
         elif type(layer) is nn.Conv2d and _is_plain(layer):
             layer.__class__ = FastConv2d
         if fixed_weights and isinstance(layer, FastConv2d):

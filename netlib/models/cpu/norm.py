@@ -1,4 +1,4 @@
-"""Batch norm that trains faster on a CPU: on few channels, and before a max pool.
+"""Batch norm that trains faster on a CPU when it has few channels.
 
 torch vectorises batch norm across one pixel's channels, which wastes most lanes when they are few.
 Here a row of several pixels is passed off as one pixel with many channels.
@@ -18,21 +18,8 @@ VECTOR_LANES = 32
 
 class FastBatchNorm2d(nn.BatchNorm2d):
     def forward(self, maps: Tensor) -> Tensor:
-        if self.num_features % VECTOR_LANES and self._trains_on_many(maps):
-            return self._normalise(maps, None)
-        return super().forward(maps)
-
-    def then_pool(self, maps: Tensor, pool: nn.MaxPool2d) -> Tensor:
-        """With positive scales the two commute, and only the maxima need normalising."""
-        if self._trains_on_many(maps) and bool((self.weight > 0).all()):
-            return self._normalise(maps, pool)
-        pooled: Tensor = pool(self(maps))
-        return pooled
-
-    def _trains_on_many(self, maps: Tensor) -> bool:
-        return self.training and maps.numel() >= MANY_PIXELS * self.num_features
-
-    def _normalise(self, maps: Tensor, pool: nn.MaxPool2d | None) -> Tensor:
+        if not self.training or maps.numel() < MANY_PIXELS * self.num_features:
+            return super().forward(maps)
         maps, count = maps.to(memory_format=torch.channels_last), maps[:, 0].numel()
         with torch.no_grad():
             rows = _rows(maps)
@@ -45,54 +32,32 @@ class FastBatchNorm2d(nn.BatchNorm2d):
             self.get_buffer("running_var").lerp_(variance * count / (count - 1), self.momentum)
             self.get_buffer("num_batches_tracked").add_(1)
         terms = torch.stack([mean, variance, self.weight, self.bias])
-        normalised: Tensor = _Normalise.apply(maps, terms, self.eps, pool)
+        normalised: Tensor = _Normalise.apply(maps, terms, self.eps)
         return normalised
-
-
-class PoolingSequential(nn.Sequential):
-    """Takes a batch norm and the max pool after it in one go."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        layers = list(self)
-        while layers:
-            layer = layers.pop(0)
-            if isinstance(layer, FastBatchNorm2d) and layers and type(layers[0]) is nn.MaxPool2d:
-                maps = layer.then_pool(maps, layers.pop(0))  # type: ignore[arg-type]
-            else:
-                maps = layer(maps)
-        return maps
 
 
 class _Normalise(torch.autograd.Function):
     """`terms` stacks each channel's mean, variance, scale and offset."""
 
     @staticmethod
-    def forward(context: Any, maps: Tensor, terms: Tensor, eps: float, pool: Any) -> Tensor:
-        kept, places = maps, None
-        if pool is not None:
-            window = pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
-            kept, places = functional.max_pool2d_with_indices(maps, *window)
-        context.save_for_backward(maps, kept, places, terms)
+    def forward(context: Any, maps: Tensor, terms: Tensor, eps: float) -> Tensor:
+        context.save_for_backward(maps, terms)
         context.eps = eps
-        return _normalised(kept, terms, eps)
+        return _normalised(maps, terms, eps)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        (maps, kept, places, terms), eps = context.saved_tensors, context.eps
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None]:
+        (maps, terms), eps = context.saved_tensors, context.eps
         # First as if the statistics were constants, then what flows through them.
-        rows, (mean, variance, scale, _) = _rows(kept), _abreast(terms, kept)
+        rows, (mean, variance, scale, _) = _rows(maps), _abreast(terms, maps)
         direct, *by_column = torch.ops.aten.native_batch_norm_backward(
             _rows(slope), rows, scale, mean, variance, None, None, False, eps, [True] * 3
         )
         sums = torch.stack(by_column).view(2, -1, terms.shape[1]).sum(1)
         factor = -terms[2] * (terms[1] + eps).rsqrt() / maps[:, 0].numel()
         of_maps = _normalised(maps, torch.cat([terms[:2], sums * factor]), eps)
-        if places is None:
-            _rows(of_maps).add_(direct)
-        else:
-            at = places.flatten(2).mT
-            of_maps.flatten(2).mT.scatter_add_(1, at, direct.view(at.shape))
-        return of_maps, functional.pad(sums, (0, 0, 2, 0)), None, None
+        _rows(of_maps).add_(direct)
+        return of_maps, functional.pad(sums, (0, 0, 2, 0)), None
 
 
 def _normalised(maps: Tensor, terms: Tensor, eps: float) -> Tensor:

@@ -95,30 +95,11 @@ def test_half_precision_never_takes_winograd_s_method():
         assert torch.equal(layer(maps), expected)
 
 
-@pytest.mark.parametrize("shape", [(60, 600), (3, 70, 600)])
-def test_large_dense_layers_equal_torch_s(shape):
-    layer = nn.Sequential(nn.Linear(600, 500), nn.SiLU(inplace=True))
-    assert_same_training(layer, torch.randn(shape), through="_linear_pointwise")
-
-
-def test_the_global_average_equals_torch_s():
-    assert_same_training(nn.AdaptiveAvgPool2d(1), torch.randn(3, 5, 4, 7))
-
-
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
 def test_narrow_batch_norm_equals_torch_s(dtype, tolerance):
     maps = torch.randn(50, 6, 28, 28) * 2 + torch.linspace(0, 3, 28)
-    assert_same_training(settled(nn.BatchNorm2d(6)).train(), maps.to(dtype), tolerance)
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("side", "pool"), [(28, (2,)), (27, (2,)), (27, (3, 2, 1))])
-def test_batch_norm_before_a_max_pool_equals_torch_s(side, pool, sign):
-    layers = nn.Sequential(nn.BatchNorm2d(6), nn.MaxPool2d(*pool), nn.ReLU(inplace=True))
-    settled(layers).train()[0].weight.data[1] *= sign
-    # Far apart, so that rounding cannot make two of them tie for a maximum.
-    maps = torch.stack([torch.randperm(side**2) for _ in range(51 * 6)]).view(51, 6, side, side)
-    assert_same_training(layers, maps / 100, through="_Normalise")
+    layers = nn.Sequential(settled(nn.BatchNorm2d(6)), nn.SiLU(inplace=True)).train()
+    assert_same_training(layers, maps.to(dtype), tolerance, through="_Normalise")
 
 
 @pytest.mark.parametrize(
