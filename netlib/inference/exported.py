@@ -1,5 +1,6 @@
 """An exported model on OpenVINO, which starts and runs faster on a CPU than torch."""
 
+import functools
 import json
 import math
 import sys
@@ -47,18 +48,24 @@ def exported_engine(path: Path) -> Engine:
     steps.input().model().set_layout(openvino.Layout("NCHW"))
     steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
     threads = chosen_threads()
-    # An image for each core, so that none waits for another while decoding takes its turns.
-    options = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": threads}
+    options: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads}
     options |= {"ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
     if stored.get("precision") != "bf16":  # else it takes bf16 where that is native
         options["INFERENCE_PRECISION_HINT"] = openvino.Type.f32
-    queue = openvino.AsyncInferQueue(core.compile_model(steps.build(), "CPU", options), threads + 1)
-    queue.set_callback(_put)
-    turn = threading.Lock()
+    model, turn = steps.build(), threading.Lock()
+
+    @functools.cache
+    def queue_of(streams: int) -> Any:
+        compiled = core.compile_model(model, "CPU", options | {"NUM_STREAMS": streams})
+        queue = openvino.AsyncInferQueue(compiled, streams + 1)
+        queue.set_callback(_put)
+        return queue
 
     def logits(pixels: np.ndarray) -> np.ndarray:
         found = np.full((len(pixels), len(classes)), np.nan, np.float32)
         with turn:
+            # A lone image gets every core. Of many, each gets one, and none waits for another.
+            queue = queue_of(threads if len(pixels) > 1 else 1)
             for row, image in enumerate(pixels):
                 queue.start_async(image[None], (found, row))
             queue.wait_all()
