@@ -51,6 +51,7 @@ FAMILIES = {
 COMPILE_FROM, AUTOTUNE_FROM = 4e10, 1e10
 LEAST_PER_GPU = 32  # images. With fewer, batch norm must be synchronised, at every layer
 FEW_EPOCHS = 3  # too few to overfit many images, so augmentation only slows learning down
+FEW_IMAGES, BRIEF_STEPS = 2000, 65  # a ResNet knows so few by heart after so many steps
 
 _COIL = {"image_size": 128, "batch_size": 32, "optimizer": "adam", "patience": 5}
 _COIL |= {"rotate": 10.0, "shift": 0.1}
@@ -232,8 +233,15 @@ def _from_scratch(chosen: Given, outline: Outline, device: Device) -> Given:
         # A LeNet has too few weights to profit from harder examples.
         return rule if model.family == "lenet" else rule | {"shift": 0.04, "erase": 0.3}
     rule["epochs"] = outline.epochs(batch, family.steps, 5)
-    # In a run as short as a ResNet's, augmentation only slows learning down.
-    return rule if model.family == "resnet" else rule | {"shift": 0.04, "scale": 0.1}
+    if model.family != "resnet":
+        return rule | {"shift": 0.04, "scale": 0.1}
+    if outline.count >= FEW_IMAGES:
+        return rule  # in a run as short as a ResNet's, warping only slows learning down
+    rule["epochs"] = outline.epochs(batch, BRIEF_STEPS, 3)
+    rule |= {"lr": family.lr / 2, "keep": "latest"}
+    if chosen.get("optimizer", family.optimizer) == family.optimizer:
+        rule["momentum"] = 0.8  # 0.9 would look back over a fifth of the run
+    return rule
 
 
 def augmentation_of(settings: Settings) -> Augmentation:

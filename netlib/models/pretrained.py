@@ -30,8 +30,6 @@ def normalisation_of(name: str, source: str) -> Normalisation:
 
 def load_backbone(body: Body, path: Path, name: str) -> None:
     """Fill every weight of `body` from a file with torchvision's, timm's or netlib's keys."""
-    from timm.models import adapt_input_conv
-
     stored = load_file(path)
     wanted: list[tuple[torch.Tensor, tuple[str, ...]]] = [
         (tensor, (key, f"backbone.{key}")) for key, tensor in body.backbone.state_dict().items()
@@ -46,6 +44,8 @@ def load_backbone(body: Body, path: Path, name: str) -> None:
         # Older files lack batch norm's step counter, which nothing reads.
         found = stored.get(key, torch.tensor(0) if key.endswith("num_batches_tracked") else None)
         if found is not None and found.ndim == 4 and found.shape[1] == 3 != tensor.shape[1]:
+            from timm.models import adapt_input_conv
+
             found = adapt_input_conv(tensor.shape[1], found)  # for images with other bands
         if found is None or found.numel() != tensor.numel():
             raise UserError(f"{path} does not hold {name} weights: {key} is missing or differs.")
