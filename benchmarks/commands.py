@@ -19,6 +19,7 @@ from netlib.runs.history import read_history
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+NETLIB, TRAIN = BIN / "netlib", BIN / "netlib-train"
 LAUNCH = (BIN / "accelerate", "launch", ROOT / "train.py")
 
 

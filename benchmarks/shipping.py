@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.commands import print_header, print_row, timed
-from benchmarks.scale import NETLIB, TRAIN, photos
+from benchmarks.commands import NETLIB, TRAIN, print_header, print_row, timed
+from benchmarks.scale import photos
 from benchmarks.suite import DATASETS
 from netlib.config.settings import data_folder
 from netlib.export.onnx import onnxruntime

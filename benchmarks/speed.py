@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.commands import netlib_run, print_header, print_row, timed
+from benchmarks.commands import LAUNCH, TRAIN, netlib_run, print_header, print_row, timed
 from netlib.base.observer import SILENT
 from netlib.config.settings import Settings, cache_folder, data_folder
 from netlib.data.sources.catalogue import CATALOGUE
@@ -36,6 +36,7 @@ class Race:
     ours: str
     peers: tuple[str, ...]
     goal: float = 0  # test accuracy, in percent
+    bare: bool = False  # netlib also runs without the launcher
 
 
 def _on_gpu(data: str, model: str, size: int, batch: int, epochs: int) -> Race:
@@ -56,6 +57,7 @@ RACES = {
             "plain --model resnet50 --size 128 --batch 32 --epochs 30 --lr 1e-3 --target 0.993",
         ),
         goal=99.3,
+        bare=True,
     ),
     "lenet": Race(
         "fashion-mnist",
@@ -116,12 +118,17 @@ def _race(entry: Race, seeds: int, scratch: Path) -> None:
     times: dict[str, list[float]] = defaultdict(list)
     scores: dict[str, list[float]] = defaultdict(list)
     speeds: dict[str, list[float]] = defaultdict(list)
-    ours = f"netlib {entry.ours}"
+    ours = f"accelerate launch train.py {entry.ours}"
     for seed in range(seeds):
-        run = netlib_run("--data", entry.data, *entry.ours.split(), "--seed", seed)
-        figures = {
-            ours: (run.seconds, {"accuracy": run.result["test_accuracy"], "speed": run.speed})
-        }
+        figures = {}
+        for name, start in (
+            (ours, LAUNCH),
+            *[(f"netlib-train {entry.ours}", [TRAIN])] * entry.bare,
+        ):
+            options = ["--data", entry.data, *entry.ours.split(), "--seed", str(seed)]
+            run = netlib_run(*options, launcher=start)
+            reported = {"accuracy": run.result["test_accuracy"], "speed": run.speed}
+            figures[name] = run.seconds, reported
         folder = peer_folder(entry.data, seed, scratch)
         for peer in entry.peers:
             if any(seconds > LONG_PEER_SECONDS for seconds in times.get(peer, ())):
