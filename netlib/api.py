@@ -15,7 +15,7 @@ from netlib.models.own import NetworkFunction, is_own, name_of
 from netlib.runtime.borrowed import borrowed_process
 from netlib.runtime.launcher import inspect_launch
 from netlib.runtime.stopping import Stopped, StopWatch
-from netlib.tasks.known import TASKS
+from netlib.tasks.answers import MEASURES
 from netlib.train import train
 
 
@@ -36,7 +36,7 @@ class Result:
         return [*super().__dir__(), *self._values]
 
     def __repr__(self) -> str:
-        key = f"test_{TASKS[self.task].measure}"
+        key = f"test_{MEASURES[self.task][0]}"
         return f"Result({key}={self._values[key]:.4f}, folder={str(self.folder)!r})"
 
     def as_dict(self) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched
 from pathlib import Path
 
+from netlib.base.errors import damaged
 from netlib.base.files import atomic
 
 FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?$)[=+\-@\t\r]")
@@ -25,6 +26,16 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]
                 writer.writerows(part)
             else:
                 writer.writerows(["'" + c if FORMULA.match(c) else c for c in row] for row in part)
+
+
+def read_table(path: Path, *columns: str) -> Iterator[list[str]]:
+    """Those columns of each row that `write_table` wrote."""
+    try:
+        with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+            for row in csv.DictReader(file):
+                yield [plain(row[name]) for name in columns]
+    except (KeyError, AttributeError, csv.Error):
+        raise damaged(path) from None
 
 
 def plain(cell: str) -> str:

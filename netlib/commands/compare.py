@@ -15,7 +15,7 @@ from netlib.report.plots import Curve, draw_curves
 from netlib.runs.folder import Identity, read_identity, read_result
 from netlib.runs.history import read_history
 from netlib.runtime.terminal import Terminal, printable, table
-from netlib.tasks.known import TASKS
+from netlib.tasks.answers import MEASURES
 
 HEADER = ("Run", "Val", "Test", "95% interval", "Test set", "Parameters", "Time", "Memory")
 PLOT_KINDS = ("svg", "png", "pdf")
@@ -34,7 +34,7 @@ class Finished(NamedTuple):
 
     @property
     def measure(self) -> str:
-        return TASKS[self.result["task"]].measure
+        return MEASURES[self.result["task"]][0]
 
     def score(self, split: str) -> float:
         return float(self.result[f"{split}_{self.measure}"])
@@ -54,7 +54,6 @@ def run(options: Namespace) -> int:
         raise UserError(
             "Single-label and multi-label runs have no score in common. Compare each kind."
         )
-    task = TASKS[runs[0].result["task"]]
 
     terminal = Terminal()
     terminal.say(*_table(runs))
@@ -72,7 +71,7 @@ def run(options: Namespace) -> int:
         f"Validation {title}": [
             Curve(name, points, f"val/{key}") for name, points in histories.items()
         ]
-        for key, title in ((task.measure, task.title), ("loss", "loss"))
+        for key, title in (MEASURES[runs[0].result["task"]], ("loss", "loss"))
     }
     with atomic(options.plot) as scratch:
         draw_curves(panels, scratch, kind)

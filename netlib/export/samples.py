@@ -1,6 +1,5 @@
 """Pictures for calibrating and checking an export: the run's own, or made-up ones."""
 
-import csv
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from netlib.base.cells import plain
-from netlib.base.errors import UserError, damaged
+from netlib.base.cells import read_table
+from netlib.base.errors import UserError
 from netlib.base.observer import SILENT
 from netlib.base.run_files import SPLIT
 from netlib.config.settings import cache_folder, data_folder
@@ -49,15 +48,11 @@ def run_images(run: Path, data: str, notice: Callable[[str], None]) -> RunImages
         raise UserError(f"{error} --data says where the run's images are now.") from None
     row_of, rows = row_finder(index), {"train": list[int](), "val": list[int]()}
     lost = 0
-    try:
-        with (folder / SPLIT).open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-            for line in csv.DictReader(file):
-                if line["split"] in rows and (row := row_of(plain(line["path"]))) is not None:
-                    rows[line["split"]].append(row)
-                elif line["split"] in rows:
-                    lost += 1
-    except (KeyError, AttributeError, csv.Error):
-        raise damaged(folder / SPLIT) from None
+    for path, split in read_table(folder / SPLIT, "path", "split"):
+        if split in rows and (row := row_of(path)) is not None:
+            rows[split].append(row)
+        elif split in rows:
+            lost += 1
     if not all(rows.values()):
         raise UserError(f"{index.root} lacks the run's images. --data says where they are now.")
     if lost:

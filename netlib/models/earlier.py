@@ -1,6 +1,5 @@
 """Going on from an earlier run: its network, its preprocessing, and the images it has learnt."""
 
-import csv
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from netlib.base.cells import plain
-from netlib.base.errors import UserError, damaged
+from netlib.base.cells import read_table
+from netlib.base.errors import UserError
 from netlib.base.observer import Observer
 from netlib.base.run_files import SPLIT
 from netlib.data.decode import Shape, decode_all
@@ -104,11 +103,7 @@ class EarlierRun(EarlierBackbone):
         table, index = self.weights.with_name(SPLIT), images.index
         if not table.exists():
             return super()._unrecorded(images, observer)
-        try:
-            with table.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-                paths = {plain(r["path"]) for r in csv.DictReader(file) if r["split"] == "train"}
-        except (KeyError, AttributeError, csv.Error):
-            raise damaged(table) from None
+        paths = {path for path, split in read_table(table, "path", "split") if split == "train"}
         here = [index.path(row) for row in range(len(index.entries))]
         learnt = np.array([path in paths for path in here])
         marks: list[int] = []

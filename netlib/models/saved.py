@@ -61,6 +61,8 @@ def read_model(path: Path) -> SavedModel:
         marks = values.get("trained_on")
         trained_on = None if marks is None else np.frombuffer(base64.b64decode(marks), "<u8")
     except DAMAGE:
+        if path.with_name("config.json").exists():
+            raise UserError(f"{path} is for timm. Name the run that it came from.") from None
         raise damaged(path, "model") from None
     return SavedModel(spec, tensors, trained_on)
 

@@ -8,7 +8,9 @@ import numpy as np
 from netlib.base.errors import UserError
 from netlib.data.index import LABEL_SEPARATOR
 
-MULTI_LABEL = "multi-label"
+SINGLE_LABEL, MULTI_LABEL = "single-label", "multi-label"
+# The score that a task's result is known by, and its name for the user.
+MEASURES = {SINGLE_LABEL: ("accuracy", "accuracy"), MULTI_LABEL: ("map", "mAP")}
 
 
 class NotFinite(UserError):

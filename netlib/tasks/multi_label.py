@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlib.tasks.answers import MULTI_LABEL, any_number, sigmoid
+from netlib.tasks.answers import MEASURES, MULTI_LABEL, any_number, sigmoid
 from netlib.tasks.intervals import resampled_weights, resampling_interval
 from netlib.tasks.task import Task, tally
 
@@ -19,7 +19,7 @@ FEWEST_FOR_A_THRESHOLD = 5  # validation images with the class, and without it
 class MultiLabel(Task):
     name = MULTI_LABEL
     logged = ("loss", "accuracy", "map", "f1")
-    measure, title = "map", "mAP"
+    measure, title = MEASURES[name]
     undecided = EVEN
     _rivals = 1
 

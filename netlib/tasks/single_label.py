@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netlib.tasks.answers import one_each
+from netlib.tasks.answers import MEASURES, SINGLE_LABEL, one_each
 from netlib.tasks.task import Task, tally
 
 MAX_CONFUSION_CLASSES = 1000
 
 
 class SingleLabel(Task):
-    name = "single-label"
+    name = SINGLE_LABEL
     logged = ("loss", "accuracy", "balanced_accuracy")
-    measure = title = "accuracy"
+    measure, title = MEASURES[name]
     undecided = 0.0
 
     def count(self, targets: np.ndarray) -> np.ndarray:

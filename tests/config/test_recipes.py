@@ -74,6 +74,16 @@ def test_a_few_epochs_on_many_grey_images_go_without_augmentation():
     assert (short.active, usual.active) == (False, True)
 
 
+def test_a_resnet_s_run_is_brief_only_on_few_grey_images():
+    few, more = (
+        resolve(options("--model resnet50"), Outline(count, 128, 1), CPU) for count in (1440, 5000)
+    )
+    assert (few.epochs, few.momentum, few.hflip) == (3, 0.8, 0.5)
+    assert (more.epochs, more.momentum, more.hflip) == (5, 0.9, 0.5)
+    by_sgd = resolve(options("--model resnet50 --optimizer sgd"), Outline(1440, 128, 1), CPU)
+    assert by_sgd.momentum == 0.9
+
+
 @pytest.mark.parametrize(("model", "lr"), [("vgg16", 1e-4), ("resnet50", 2e-3)])
 def test_train_dense_lowers_the_rate_only_where_there_are_dense_layers(model, lr):
     given = options(f"--model {model} --pretrained --freeze --train-dense")

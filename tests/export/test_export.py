@@ -119,6 +119,8 @@ def test_the_card_s_code_gives_our_chances(name, channels, more, monkeypatch, ca
     exec(Path("README.md").read_text().split("```")[1].removeprefix("python"))
     assert eval(capsys.readouterr().out) == pytest.approx(dict(ours.top), abs=0.02)
     assert timm.create_model("local-dir:.").num_classes == len(model.spec.classes)
+    with pytest.raises(UserError, match="is for timm"):
+        Predictor(".")
 
 
 def test_what_cannot_be_exported_or_opened_is_one_line_and_writes_nothing(tmp_path):

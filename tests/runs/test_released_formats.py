@@ -30,6 +30,7 @@ RELEASED = {
     ),
     "format-2": ("--optimizer adamw --epochs 3 --ema 0.9 --layer-decay 0.9 --rotate 5", 30),
     "format-3": ("--optimizer sgd --epochs 3 --crop 0.8 --trivial-augment 0.3", 30),
+    "format-3-model-3": ("--optimizer sgd --epochs 3", 30),
 }
 
 

@@ -138,8 +138,9 @@ def test_our_precision_flag_wins_over_the_environment(tmp_path, monkeypatch):
     )
 
 
-def test_help_and_mistakes_do_not_import_torch():
-    for words in (["-m", "netlib.train", "--help"], ["-c", "import netlib.commands.main"]):
+def test_help_mistakes_and_commands_without_a_model_do_not_import_torch():
+    modules = ", ".join(f"netlib.commands.{name}" for name in ("main", "compare", "cache"))
+    for words in (["-m", "netlib.train", "--help"], ["-c", f"import {modules}"]):
         assert "torch" not in run(sys.executable, "-X", "importtime", *words).replace(
             "torch.compile", ""
         )
