@@ -6,6 +6,7 @@ import math
 import sys
 import threading
 from importlib.util import find_spec
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -55,20 +56,14 @@ def exported_engine(path: Path) -> Engine:
     model, turn = steps.build(), threading.Lock()
 
     @functools.cache
-    def queue_of(streams: int) -> Any:
+    def requests_for(streams: int) -> list[Any]:
         compiled = core.compile_model(model, "CPU", options | {"NUM_STREAMS": streams})
-        queue = openvino.AsyncInferQueue(compiled, streams + 1)
-        queue.set_callback(_put)
-        return queue
+        return [compiled.create_infer_request() for _ in range(2 * streams)]
 
     def logits(pixels: np.ndarray) -> np.ndarray:
-        found = np.full((len(pixels), len(classes)), np.nan, np.float32)
         with turn:
             # A lone image gets every core. Of many, each gets one, and none waits for another.
-            queue = queue_of(threads if len(pixels) > 1 else 1)
-            for row, image in enumerate(pixels):
-                queue.start_async(image[None], (found, row))
-            queue.wait_all()
+            found = _in_turns(requests_for(threads if len(pixels) > 1 else 1), pixels)
         if not np.isfinite(found).all():
             raise not_finite("")
         return found
@@ -77,8 +72,20 @@ def exported_engine(path: Path) -> Engine:
     return Engine(classes, stored.get("task", ""), thresholds, shape, size, threads, [logits])
 
 
-def _put(request: Any, place: tuple[np.ndarray, int]) -> None:
-    place[0][place[1]] = request.get_output_tensor().data[0]
+def _in_turns(requests: list[Any], pixels: np.ndarray) -> np.ndarray:
+    """Not by OpenVINO's queue: with a Python callback, it can deadlock when it is collected."""
+    found = []
+    try:
+        for row, request in zip(range(len(pixels) + len(requests)), cycle(requests)):
+            if row >= len(requests):
+                request.wait()
+                found.append(request.get_output_tensor().data[0].copy())
+            if row < len(pixels):
+                request.start_async(pixels[row : row + 1])
+    finally:
+        for request in requests[: len(pixels)]:
+            request.wait()  # after an interrupt, a busy one would refuse the next call
+    return np.array(found)
 
 
 def _openvino() -> Any:

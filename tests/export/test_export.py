@@ -63,6 +63,9 @@ def test_any_size_goes_into_the_graph_and_predict_takes_the_file(channels, more,
     arrays = [np.dstack([scene(0, size), scene(1, size)])[..., :channels] for size in sizes]
     expected = Predictor("model.safetensors").predict(arrays, top_k=5)
     exported = Predictor("model.onnx").predict(arrays, top_k=5)
+    many = Predictor("model.onnx").predict(arrays * 3) + Predictor("model.onnx").predict(arrays[:1])
+    sure = [prediction.confidence for prediction in expected]
+    assert [p.confidence for p in many] == pytest.approx(sure * 3 + sure[:1], abs=1e-4)
     session = onnxruntime.InferenceSession("model.onnx")
     assert session.get_inputs()[0].shape == ["batch", channels, "height", "width"]
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -91,6 +94,11 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
     output = capsys.readouterr().out
     assert output.count("MB  100.00%") == 4 and "1 of the run's training and validation" in output
     assert Path("small.onnx").stat().st_size < Path("run/model.safetensors").stat().st_size / 3
+
+    dropped = (
+        "for _ in range(150): netlib.Predictor('small.onnx').predict(numpy.zeros((2, 9, 9, 3)))"
+    )
+    run(sys.executable, "-c", f"import netlib, numpy\n{dropped}")  # collecting one must not hang
 
     shutil.make_archive("photos", "zip", moved)
     command = "-X", "importtime", "-c", "from netlib.commands.main import main; main()"
