@@ -19,6 +19,7 @@ from netlib.models.spec import Spec
 
 NO_AUGMENTATION = {entry.name: 0.0 for entry in fields(Augmentation)}
 UNDECIDED_READING: Given = {"label_separator": "auto", "class_depth": 0}
+RESIZING = ("fit", "interpolation", "decoding")
 PHOTO_AUGMENTATION = {"hflip": 0.5, "shift": 0.1, "scale": 0.25, "rotate": 10.0, "jitter": 0.2}
 
 
@@ -96,6 +97,7 @@ def resolve(
     listing = CATALOGUE.get(given["data"])
     splitting: Given = listing.split if listing else {"near_copies": True}
     settings = precision | UNDECIDED_READING | splitting | recipe | chosen
+    settings.setdefault("decoding", "close")
     settings = storage_plan(settings, outline) | settings
 
     check_size(settings["model"], settings["image_size"])
@@ -140,7 +142,7 @@ def _inherited(earlier: Spec, given: Given) -> Given:
         raise UserError(f"{given['weights']} holds a {earlier.name}. Leave out --model {model}.")
     if is_own(model) and given.get("freeze"):
         raise UserError(f"--freeze is for netlib's models. Freeze layers in {model} itself.")
-    kept = {name: getattr(earlier, name) for name in ("image_size", "fit", "interpolation")}
+    kept = {name: getattr(earlier, name) for name in ("image_size", *RESIZING)}
     return kept | {"model": model, "pretrained": True, "inherit": True}
 
 

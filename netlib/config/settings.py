@@ -13,7 +13,7 @@ from netlib.base.files import user_cache
 
 Given = dict[str, Any]  # the options that somebody set, by field name
 
-FORMAT_VERSION = 3  # of the settings, and of the run folder that stores them
+FORMAT_VERSION = 4  # of the settings, and of the run folder that stores them
 
 FRACTION = (0, 1)
 AT_LEAST_ONE = (1, 10**9)
@@ -64,6 +64,9 @@ class Settings:
     fit: Literal["stretch", "crop", "pad"] = option("stretch", "how an image becomes square")
     interpolation: Literal["bilinear", "bicubic"] = option(
         "bilinear", "how an image is resized", since=2
+    )
+    decoding: Literal["rough", "close", "exact"] = option(
+        "rough", "how far a large JPEG is reduced as it is read; the recipes take close", since=4
     )
     stored_size: int = option(
         0, "keep images as JPEGs of this square's area; 0 keeps plain pixels", (0, 8000), since=3

@@ -30,6 +30,7 @@ TURNED, ENDING_LEFT, ENDING_ON_TOP = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 VIEWED = (1, 3)  # channels, into which any ordinary picture can be turned
 THUMBNAIL = 32  # the side of the grey miniature by which near-copies are found
 LEAST_FOR_A_THUMBNAIL = 44  # a JPEG that was reduced further is decoded again
+CLOSE_MARGIN = 2  # times the size. A JPEG that is reduced further loses detail that resizing keeps
 WHOLE, QUALITY = "whole", 90
 LONGEST_SIDE = 8  # of a WHOLE picture, times the size
 
@@ -52,7 +53,7 @@ class Shape:
     white: float = 0.0  # in images of over 8 bits, the value that becomes 255. 0 until it is known
     interpolation: str = "bilinear"
     black: float = 0.0
-    trimmed: bool = True  # a reduced JPEG loses the fraction of a pixel that rounding gave it
+    decoding: str = "close"  # or rough, or exact
 
     @property
     def scale(self) -> Scale:
@@ -127,7 +128,7 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
     if not with_thumbnail:
         return Decoded(whole, 0, *facts)
     if reduced and min(layers[0].size) < LEAST_FOR_A_THUMBNAIL:
-        larger = replace(shape, size=LEAST_FOR_A_THUMBNAIL)
+        larger = replace(shape, size=LEAST_FOR_A_THUMBNAIL, decoding="rough")
         return Decoded(whole, decode(given, larger, True).thumbnail, *facts)
     if shape.fit == "stretch" and 3 * THUMBNAIL <= shape.size < min(layers[0].size):
         layers = [Image.fromarray(values.squeeze()) for values in pixels]  # as good, and smaller
@@ -136,8 +137,12 @@ def decode(given: Picture, shape: Shape, with_thumbnail: bool = False) -> Decode
 
 def _reduce(image: Image.Image, shape: Shape) -> Box | None:
     """Have a JPEG decoded as small as `shape` allows. Gives the upright part that it will fill."""
-    drafted = image.draft(None, (shape.size, shape.size))  # does nothing to one that is loaded
-    if not (drafted and shape.trimmed) or drafted[1][2:] == image.size:
+    if shape.decoding == "exact":
+        return None
+    rough = shape.decoding == "rough"
+    least = shape.size if rough else CLOSE_MARGIN * shape.size
+    drafted = image.draft(None, (least, least))  # does nothing to one that is loaded
+    if not drafted or rough or drafted[1][2:] == image.size:
         return None
     orientation = _orientation(image)
     turned = -1 if orientation in TURNED else 1
@@ -180,7 +185,8 @@ def resized(picture: Image.Image, shape: Shape, box: Box | None = None) -> np.nd
         width, height = (max(1, round(side * shape.size / max(sides))) for side in sides)
         picture = ImageOps.pad(picture.resize((width, height), smooth, box), square, color="black")
     else:
-        picture = picture.resize(square, smooth, box, reducing_gap=3.0)
+        gap = None if shape.decoding == "exact" else 3.0
+        picture = picture.resize(square, smooth, box, gap)
     return np.asarray(_in_mode(picture, shape)).reshape(*square, -1)
 
 

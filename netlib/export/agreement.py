@@ -1,12 +1,13 @@
 """An exported graph beside the model that it came from."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from netlib.base.errors import UserError
-from netlib.data.decode import Shape, decode_all
+from netlib.data.decode import decode_all
 from netlib.data.feed import as_input
 from netlib.export.onnx import onnxruntime
 from netlib.export.samples import made_up
@@ -22,7 +23,7 @@ def checked_inputs(model: Classifier) -> tuple[list[np.ndarray], torch.Tensor]:
     """Made-up pictures, and what netlib's own decoder makes of them."""
     shape = shape_of(model.spec)
     pictures = made_up(PICTURES, shape.channels, shape.size)
-    plain = Shape(shape.size, shape.channels, shape.fit, interpolation=shape.interpolation)
+    plain = replace(shape, black=0.0, white=0.0)
     return pictures, as_input(torch.from_numpy(decode_all(pictures, plain).pixels)).contiguous()
 
 

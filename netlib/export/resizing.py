@@ -18,8 +18,9 @@ class Resizing(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         rows, columns = (torch.arange(side) + 0.5 for side in images.shape[2:])
         sides = torch.stack([rows[-1], columns[-1]]) + 0.5
-        narrowed = (images @ self._weights(columns, sides[1], sides).T).clamp(0, 1)
-        return (self._weights(rows, sides[0], sides) @ narrowed).clamp(0, 1)
+        levelled = (sides != self._shape.size).any()  # an input that fits stays as it is
+        narrowed = _as_stored(images @ self._weights(columns, sides[1], sides).T, levelled)
+        return _as_stored(self._weights(rows, sides[0], sides) @ narrowed, levelled)
 
     def _weights(self, centres: Tensor, side: Tensor, sides: Tensor) -> Tensor:
         """Output pixels x input pixels, as Pillow weighs them."""
@@ -36,6 +37,12 @@ class Resizing(nn.Module):
             _cubic(distances) if self._shape.interpolation == "bicubic" else (1 - distances).relu()
         )
         return inside * weights / weights.sum(1, keepdim=True).clamp(min=1e-6)
+
+
+def _as_stored(values: Tensor, levelled: Tensor) -> Tensor:
+    """Pillow rounds to 256 levels after each axis. Even that can tip a close call."""
+    values = values.clamp(0, 1)
+    return torch.where(levelled, (values * 255 + 0.5).floor() / 255, values)
 
 
 def _cubic(distances: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ def exported_engine(path: Path) -> Engine:
             for k in ("channels", "fit", "white", "interpolation", "black")
             if k in facts
         }
-        shape = Shape(facts["image_size"], **named, trimmed=facts.get("trimmed", False))
+        shape = Shape(facts["image_size"], **named, decoding=facts.get("decoding", "rough"))
     except (RuntimeError, LookupError, ValueError, TypeError):
         raise damaged(path, "model") from None
 

@@ -61,7 +61,7 @@ def torch_engine(model: Classifier, most_gpus: int) -> Engine:
 
 def shape_of(spec: Spec) -> Shape:
     sizes = spec.image_size, spec.channels
-    return Shape(*sizes, spec.fit, spec.white, spec.interpolation, spec.black, spec.trimmed)
+    return Shape(*sizes, spec.fit, spec.white, spec.interpolation, spec.black, spec.decoding)
 
 
 def task_of(spec: Spec, targets: np.ndarray | None = None) -> Task:

@@ -20,7 +20,7 @@ MOST_MARKS = 8_000_000  # safetensors allows 100 MB of metadata
 SECTIONS = {
     "architecture": ("name", "task", "pretrained", "precision", "views", "thresholds"),
     "preprocessing": tuple(
-        "image_size channels fit interpolation trimmed black white mean std".split()
+        "image_size channels fit interpolation decoding black white mean std".split()
     ),
 }
 

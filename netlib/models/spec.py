@@ -26,7 +26,7 @@ class Spec:
     interpolation: str = "bilinear"
     views: int = 1  # flipped views of an image, over which the logits are averaged
     black: float = 0.0  # below 0 where those images had negative values
-    trimmed: bool = False  # as in `Shape`
+    decoding: str = "rough"
     drop_path: float = 0.0  # in training only, and so not saved
     thresholds: tuple[float, ...] = ()  # multi-label: the chance from which each class is named
 

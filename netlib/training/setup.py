@@ -8,7 +8,7 @@ import torch
 
 from netlib.base.errors import UserError
 from netlib.base.parallel import interruptibly
-from netlib.config.recipes import Device, resolve
+from netlib.config.recipes import RESIZING, Device, resolve
 from netlib.config.settings import Given, Settings, cache_folder, data_folder
 from netlib.data.cache import cached_images
 from netlib.data.copies.families import Copies, find_copies
@@ -159,9 +159,8 @@ def _images(index: Index, settings: Settings, start: Start, job: Job) -> ImageSt
     cache = cache_folder(settings.cache_dir)
     # All processes compress. For plain pixels, one decodes while the others wait.
     threads = job.threads * (1 if settings.stored_size else job.processes_on_node)
-    shape = start.shape(
-        Shape(settings.image_size, fit=settings.fit, interpolation=settings.interpolation)
-    )
+    resizing = {name: getattr(settings, name) for name in RESIZING}
+    shape = start.shape(Shape(settings.image_size, **resizing))
     return cached_images(index, shape, cache, threads, job.observer, settings.stored_size)
 
 
@@ -202,7 +201,7 @@ def _spec(settings: Settings, dataset: Dataset, task: Task, start: Start) -> Spe
         precision=settings.precision,
         white=shape.white,
         black=shape.black,
-        trimmed=shape.trimmed,
+        decoding=settings.decoding,
         drop_path=settings.drop_path,
     )
 

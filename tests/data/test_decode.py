@@ -2,6 +2,7 @@ import io
 import struct
 import sys
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pillow_heif
@@ -66,7 +67,9 @@ def test_a_jpeg_that_is_read_reduced_lies_where_the_whole_one_does(width, height
     whole, shape = ImageOps.exif_transpose(Image.open(file)), Shape(24, 3, fit)
     reduced = decode(file.getvalue(), shape)
     assert reduced.reduced
-    assert np.abs(reduced.pixels.astype(int) - decode(whole, shape).pixels).mean() < 1.6
+    assert np.abs(reduced.pixels.astype(int) - decode(whole, shape).pixels).mean() < 0.8
+    exact = replace(shape, decoding="exact")
+    assert np.array_equal(decode(file.getvalue(), exact).pixels, decode(whole, exact).pixels)
 
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12"])

@@ -47,6 +47,12 @@ def test_the_graph_s_resize_is_the_decoder_s(width, height, fit, interpolation):
     assert np.abs(ours - scaled(resized(picture, shape))).max() < 2 / 255
 
 
+def test_the_graph_rounds_a_resized_picture_as_the_decoder_does():
+    picture, shape = scene(0, (203, 171)), Shape(24, 3, interpolation="bicubic", decoding="exact")
+    ours = Resizing(shape)(torch.from_numpy(scaled(picture))).numpy()
+    assert np.isclose(ours, scaled(resized(picture, shape))).mean() > 0.99
+
+
 @pytest.mark.parametrize(
     ("channels", "more"),
     [

@@ -7,11 +7,14 @@ from PIL import Image
 from safetensors import safe_open
 
 from netlib import Predictor
+from netlib.config.settings import FREE
 from netlib.train import command
 from tests.support import (
     ROOT,
     assert_same_weights,
+    config_of,
     fit,
+    history_of,
     index_at,
     netlib,
     result_of,
@@ -30,7 +33,7 @@ RELEASED = {
     ),
     "format-2": ("--optimizer adamw --epochs 3 --ema 0.9 --layer-decay 0.9 --rotate 5", 30),
     "format-3": ("--optimizer sgd --epochs 3 --crop 0.8 --trivial-augment 0.3", 30),
-    "format-3-model-3": ("--optimizer sgd --epochs 3", 30),
+    "format-4": ("--optimizer sgd --epochs 3", 30),
 }
 
 
@@ -56,9 +59,9 @@ def test_a_model_reads_a_large_jpeg_as_it_did_in_training(released):
     scene(0, (203, 131)).convert("L").save("large.jpg")
     (image := Image.open("large.jpg")).draft(None, (12, 12))
     image.load()
-    ours, untrimmed = Predictor(released / "finished").predict(["large.jpg", image])
+    ours, rough = Predictor(released / "finished").predict(["large.jpg", image])
     stated = safe_open(released / "finished/model.safetensors", "np").metadata()["preprocessing"]
-    assert (ours.confidence != pytest.approx(untrimmed.confidence)) == ("trimmed" in stated)
+    assert (ours.confidence != pytest.approx(rough.confidence)) == ("close" in stated)
 
 
 def test_a_finished_run_is_reported_and_compared(released, capsys):
@@ -79,4 +82,14 @@ def test_a_config_repeats_its_run_whatever_the_recipes_have_become(released, tmp
     changed = {"hflip": 0.5, "lr": 1.0, "image_size": 20, "batch_size": 7, "epochs": 1}
     monkeypatch.setattr("netlib.config.recipes._tuned", lambda *_: changed)
     fit(tmp_path / "repeat", "--config", released / "finished/config.yaml")
-    assert_same_weights(tmp_path / "repeat", released / "finished", tolerance=1e-3)
+    stored, repeated = config_of(released / "finished"), config_of(tmp_path / "repeat")
+    fixed = stored.keys() - FREE - {"format_version"}
+    assert {name: repeated[name] for name in fixed} == {name: stored[name] for name in fixed}
+    ours, theirs = tmp_path / "repeat", released / "finished"
+    losses = [[p["train/loss"] for p in history_of(f) if "train/loss" in p] for f in (ours, theirs)]
+    assert losses[0][:3] == pytest.approx(losses[1][:3], rel=1e-4)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-2)
+    # Another kind of processor rounds otherwise, which can tip a ReLU. Adam makes much of that.
+    processors = {result_of(folder)["device"].partition(")")[0] for folder in (ours, theirs)}
+    if len(processors) == 1 or stored["optimizer"] == "sgd":
+        assert_same_weights(ours, theirs, tolerance=1e-3)

@@ -1,4 +1,4 @@
-format_version: 3
+format_version: 4
 data: digits
 data_dir: datasets
 cache_dir: cache
@@ -9,6 +9,7 @@ fold: ''
 image_size: 12
 fit: stretch
 interpolation: bilinear
+decoding: close
 stored_size: 0
 balance: none
 path_column: ''
