@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.commands import BIN, print_header, print_row, timed
-from benchmarks.scale import generate, photos
+from benchmarks.scale import generate, link, photos
 
 FIT = "python -c 'import netlib, sys; netlib.fit(sys.argv[1], \"resnet18\", {})'"
 FROZEN = "--model resnet18 --pretrained --freeze"
-# Each pair of columns shares one cache, in this order. @ stands for its scratch folder.
+# Each column shares one cache, in this order. @ stands for its scratch folder.
 STEPS = {
     f"`netlib-train {FROZEN}`": f"netlib-train --data @/data {FROZEN} --out @/run",
     "The same, already finished": f"netlib-train --data @/data {FROZEN} --out @/run",
@@ -41,12 +41,6 @@ def seconds(line: str, scratch: Path) -> str:
     program, *words = (word.replace("@", str(scratch)) for word in shlex.split(line))
     path = sys.executable if program == "python" else BIN / program
     return f"{timed(path, *words, NETLIB_CACHE_DIR=str(scratch / 'cache'))[0]:.1f} s"
-
-
-def link(chosen: list[Path], folder: Path) -> None:
-    for photo in chosen:
-        (folder / photo.name[:3]).mkdir(parents=True, exist_ok=True)
-        (folder / photo.name[:3] / photo.name).symlink_to(photo)
 
 
 def main() -> None:

@@ -25,6 +25,13 @@ def photos() -> list[Path]:
     return sorted((data_folder("") / "dogs-vs-cats").rglob("*.jpg"))
 
 
+def link(chosen: list[Path], folder: Path) -> None:
+    """Some of the photos, in a folder for each class."""
+    for photo in chosen:
+        (folder / photo.name[:3]).mkdir(parents=True, exist_ok=True)
+        (folder / photo.name[:3] / photo.name).symlink_to(photo)
+
+
 def generate(folder: Path, count: int, classes: int) -> Path:
     """Noisy 32 px copies of one pattern per class."""
     random = np.random.default_rng(0)

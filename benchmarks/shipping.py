@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.commands import NETLIB, TRAIN, print_header, print_row, timed
-from benchmarks.scale import photos
+from benchmarks.scale import link, photos
 from benchmarks.suite import DATASETS
 from netlib.config.settings import data_folder
 from netlib.export.onnx import onnxruntime
@@ -60,9 +60,7 @@ def _same_labels(run: Path, graph: Path, folder: Path) -> int:
 
 def speed(scratch: Path) -> None:
     """A frozen ResNet50 at 224 px, as a run, as ONNX, as int8, and in timm's own loop."""
-    for photo in photos()[::10]:
-        (folder := scratch / "few" / photo.name[:3]).mkdir(parents=True, exist_ok=True)
-        (folder / photo.name).symlink_to(photo)
+    link(photos()[::10], scratch / "few")
     run, graph, small, for_timm = (scratch / name for name in ("run", "a.onnx", "8.onnx", "timm"))
     frozen = ("--model", "resnet50", "--pretrained", "--freeze")
     timed(TRAIN, "--data", scratch / "few", *frozen, "--out", run)

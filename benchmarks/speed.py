@@ -119,13 +119,12 @@ def _race(entry: Race, seeds: int, scratch: Path) -> None:
     scores: dict[str, list[float]] = defaultdict(list)
     speeds: dict[str, list[float]] = defaultdict(list)
     ours = f"accelerate launch train.py {entry.ours}"
+    starts: dict[str, tuple[object, ...]] = {ours: LAUNCH}
+    if entry.bare:
+        starts[f"netlib-train {entry.ours}"] = (TRAIN,)
     for seed in range(seeds):
-        figures = {}
-        for name, start in (
-            (ours, LAUNCH),
-            *[(f"netlib-train {entry.ours}", [TRAIN])] * entry.bare,
-        ):
-            options = ["--data", entry.data, *entry.ours.split(), "--seed", str(seed)]
+        figures, options = {}, ["--data", entry.data, *entry.ours.split(), "--seed", str(seed)]
+        for name, start in starts.items():
             run = netlib_run(*options, launcher=start)
             reported = {"accuracy": run.result["test_accuracy"], "speed": run.speed}
             figures[name] = run.seconds, reported
