@@ -1,6 +1,7 @@
 """model.safetensors: weights, and the metadata that makes them enough to predict."""
 
 import base64
+import contextlib
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from netlib.models.classifier import Classifier
 from netlib.models.own import NetworkFunction, is_own, own_body
 from netlib.models.registry import blank_body
 from netlib.models.spec import Spec
-from netlib.models.tensor_file import DAMAGE, read_tensors, write_tensors
+from netlib.models.tensor_file import DAMAGE, is_ours, read_tensors, write_tensors
 
 FORMAT_VERSION = 3
 MOST_MARKS = 8_000_000  # safetensors allows 100 MB of metadata
@@ -61,8 +62,9 @@ def read_model(path: Path) -> SavedModel:
         marks = values.get("trained_on")
         trained_on = None if marks is None else np.frombuffer(base64.b64decode(marks), "<u8")
     except DAMAGE:
-        if path.with_name("config.json").exists():
-            raise UserError(f"{path} is for timm. Name the run that it came from.") from None
+        with contextlib.suppress(*DAMAGE):
+            if path.with_name("config.json").exists() and not is_ours(path):
+                raise UserError(f"{path} is for timm. Name the run that it came from.") from None
         raise damaged(path, "model") from None
     return SavedModel(spec, tensors, trained_on)
 

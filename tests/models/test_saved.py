@@ -59,6 +59,14 @@ def test_a_model_file_with_changed_bytes_never_opens_as_another_model(
         load_model(changed)
 
 
+@pytest.mark.parametrize("ending", [b"", bytes(4000)], ids=["cut short", "zeroed"])
+def test_a_damaged_model_beside_a_config_file_is_not_taken_for_timm_s(ending, model_file):
+    Path("model.safetensors").write_bytes(model_file.read_bytes()[:-4000] + ending)
+    Path("config.json").write_text("{}")
+    with pytest.raises(UserError, match="damaged"):
+        load_model(Path("model.safetensors"))
+
+
 def test_a_damaged_model_file_is_refused_as_weights_too(model_file, tmp_path):
     (tmp_path / "zeroed.safetensors").write_bytes(model_file.read_bytes()[:-4000] + bytes(4000))
     with pytest.raises(UserError, match="damaged"):
