@@ -12,6 +12,7 @@ from netlib.base.files import atomic, make_folder
 from netlib.export.agreement import checked_inputs, logit_gap
 from netlib.models.classifier import Classifier
 from netlib.models.spec import Spec
+from netlib.models.standard import timm_input
 from netlib.tasks.answers import MULTI_LABEL
 
 RESNETS = ("resnet18", "resnet50")  # timm's have torchvision's layers and keys
@@ -73,11 +74,7 @@ def _save(model: Classifier, folder: str) -> None:
         raise UserError(
             f"timm has no {name}: --timm takes {', '.join(RESNETS)} and timm/ models. Use --onnx."
         )
-    config = timm.get_pretrained_cfg(name)
-    size: Any = {"img_size": spec.image_size} if config and config.fixed_input_size else {}
-    network: Any = timm.create_model(
-        name, num_classes=len(spec.classes), in_chans=spec.network_channels, **size
-    )
+    network: Any = timm.create_model(name, num_classes=len(spec.classes), **timm_input(spec))
     head, state = network.get_classifier(), network.state_dict()
     network.load_state_dict(state | model.backbone.state_dict())
     for layer in head if isinstance(head, tuple) else [head]:  # a distilled model averages two

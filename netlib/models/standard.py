@@ -47,21 +47,24 @@ def _convs_then_dense(spec: Spec, flat_width: int) -> Body:
     return Body(nn.Sequential(parts), dense, 4096)
 
 
+def timm_input(spec: Spec) -> dict[str, Any]:
+    """The options that fit one of timm's networks to the images. Only some take a size."""
+    import timm
+
+    config = timm.get_pretrained_cfg(spec.name.removeprefix("timm/"))
+    size = {"img_size": spec.image_size} if config and config.fixed_input_size else {}
+    return {"in_chans": spec.network_channels, **size}
+
+
 def timm_network(spec: Spec, weights_file: str | None = None) -> Body:
     import timm
 
-    name = spec.name.removeprefix("timm/")
-    config = timm.get_pretrained_cfg(name)
-    size: dict[str, Any] = (
-        {"img_size": spec.image_size} if config and config.fixed_input_size else {}
-    )
     network: Any = timm.create_model(
-        name,
+        spec.name.removeprefix("timm/"),
         pretrained=weights_file is not None,
         pretrained_cfg_overlay={"file": weights_file, "custom_load": False},
-        in_chans=spec.network_channels,
         drop_path_rate=spec.drop_path or None,
-        **size,
+        **timm_input(spec),
     )
     # Only now: asked for another head, timm would load weights without checking that all are there.
     network.reset_classifier(0)
