@@ -35,7 +35,10 @@ class Layout:
         return {entry.label for entry in self.entries}
 
     def __str__(self) -> str:
-        by_folder = any(entry.label not in entry.name.rpartition("/")[2] for entry in self.entries)
+        places = ((entry.label, *entry.name.rpartition("/")) for entry in self.entries)
+        by_folder = any(
+            label not in file or label in folder.split("/") for label, folder, _, file in places
+        )
         splits = ", in split folders" * any(entry.split for entry in self.entries)
         flat = all(FLAT_NAME.fullmatch(entry.name.rpartition("/")[2]) for entry in self.entries)
         return (

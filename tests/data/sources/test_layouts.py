@@ -148,3 +148,12 @@ def test_classes_that_are_spelt_alike_are_pointed_out(tmp_path):
     assert notices == [
         "Treated as different classes, though spelt alike: '1' and '1.0', 'A_B' and 'a b'"
     ]
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [("cat/cat.1.jpg dog/dog.1.jpg", "a folder per class"), ("cat.1.jpg dog.1.jpg", "file names")],
+)
+def test_the_layout_is_named_for_what_gave_the_labels(names, said, tmp_path):
+    write_images(tmp_path, names.split())
+    assert said in index_at(tmp_path).layout
