@@ -1,5 +1,6 @@
 """netlib export: the model for use without netlib."""
 
+import operator
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import Any
 from netlib.base.errors import UserError
 from netlib.base.files import atomic
 from netlib.export.agreement import onnx_agreement
-from netlib.export.int8 import trial, write_int8
-from netlib.export.onnx import onnx_graph, onnxruntime
+from netlib.export.int8 import Trial, trial, write_int8
+from netlib.export.onnx import onnx_graph, onnxruntime, with_checksum
 from netlib.export.samples import RunImages, run_images
 from netlib.inference.trained import open_model, shape_of, task_of
 from netlib.models.spec import Spec
 from netlib.runtime.terminal import Terminal, table
+from netlib.tasks.intervals import wilson_interval
 
 MOST_LOSS = 0.01
+PRECISION_SLACK = 0.01  # the run may have scored in bf16, or on compressed images
 
 
 def run(options: Namespace) -> int:
@@ -31,8 +34,8 @@ def run(options: Namespace) -> int:
         terminal.say(*write_timm_folder(model, options.timm.expanduser()), f"Wrote {options.timm}")
     if options.onnx:
         graph = onnx_graph(model)
-        terminal.say(onnx_agreement(model, graph))
-        content = graph.SerializeToString()
+        terminal.say(onnx_agreement(model, graph, "the original's" if images else "its"))
+        content = with_checksum(graph.SerializeToString())
         if images:
             content = _as_int8(graph, images, model.spec, options.accept_loss, terminal)
         with atomic(options.onnx) as scratch:
@@ -57,9 +60,14 @@ def _check(options: Namespace) -> None:
 def _as_int8(graph: Any, images: RunImages, spec: Spec, lenient: bool, terminal: Terminal) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         files = {name: Path(scratch, f"{name}.onnx") for name in ("original", "int8")}
-        files["original"].write_bytes(graph.SerializeToString())
+        files["original"].write_bytes(with_checksum(graph.SerializeToString()))
+        before = trial(files["original"], images, spec)
+        if not lenient:
+            _check_same_images(before, images, spec)
         write_int8(graph, images, shape_of(spec), files["int8"])
-        before, after = (trial(file, images, spec) for file in files.values())
+        after, count = trial(files["int8"], images, spec), len(before.labels)
+        same = sum(map(operator.eq, before.labels, after.labels))
+        terminal.say(f"int8 gives {same:,} of {count:,} validation images the original's label.")
         rows = [
             (
                 name,
@@ -69,7 +77,7 @@ def _as_int8(graph: Any, images: RunImages, spec: Spec, lenient: bool, terminal:
             )
             for (name, file), tried in zip(files.items(), (before, after), strict=True)
         ]
-        scored = f"Val {task_of(spec).title}, {before.images:,} images"
+        scored = f"Val {task_of(spec).title}, {count:,} images"
         terminal.say(*table(("Model", "Size", scored, "Images/s"), rows))
         if (loss := round(before.score - after.score, 6)) > MOST_LOSS and not lenient:
             raise UserError(
@@ -77,3 +85,13 @@ def _as_int8(graph: Any, images: RunImages, spec: Spec, lenient: bool, terminal:
                 "--accept-loss writes it all the same."
             )
         return files["int8"].read_bytes()
+
+
+def _check_same_images(original: Trial, images: RunImages, spec: Spec) -> None:
+    """On images that the model gets wrong anyway, int8 would seem to lose nothing."""
+    recorded, count = images.result[f"val_{task_of(spec).measure}"], len(original.labels)
+    if original.score < wilson_interval(recorded * count, count)[0] - PRECISION_SLACK:
+        raise UserError(
+            f"The images in {images.index.root} are not the run's: the model scores "
+            f"{original.score:.2%} on them, and scored {recorded:.2%}. --data says where they are."
+        )

@@ -29,7 +29,7 @@ def _parser() -> Parser:
         return added
 
     predict = command("predict", "label images")
-    _take_model(predict)
+    _take_model(predict, "a run folder, a model.safetensors or an exported .onnx")
     predict.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders or archives")
     predict.add_argument(
         "--csv",
@@ -95,10 +95,10 @@ def _parser() -> Parser:
     return parser
 
 
-def _take_model(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "run", metavar="RUN", help="a run folder or a model.safetensors; for predict, also an .onnx"
-    )
+def _take_model(
+    command: argparse.ArgumentParser, help: str = "a run folder or a model.safetensors"
+) -> None:
+    command.add_argument("run", metavar="RUN", help=help)
     command.add_argument(
         "--model",
         metavar="MODULE:FUNCTION",

@@ -36,7 +36,7 @@ def logit_gap(ours: np.ndarray, theirs: np.ndarray, what: str) -> float:
     return gap
 
 
-def onnx_agreement(model: Classifier, graph: Any) -> str:
+def onnx_agreement(model: Classifier, graph: Any, whose: str) -> str:
     spec, session = model.spec, onnxruntime().InferenceSession(graph.SerializeToString())
     pictures, squares = checked_inputs(model)
 
@@ -50,6 +50,6 @@ def onnx_agreement(model: Classifier, graph: Any) -> str:
     labels = (task_of(spec).answers(logits)[0] for logits in (ours, torch.from_numpy(whole)))
     same = sum(one == other for one, other in zip(*labels, strict=True))
     return (
-        f"On ONNX Runtime, its logits are within {gap:.1g} of the model's. With its own resize, "
-        f"{same} of {len(pictures)} generated pictures of mixed sizes get the same label."
+        f"On ONNX Runtime, {whose} logits are within {gap:.1g} of the model's. With its own "
+        f"resize, {same} of {len(pictures)} generated pictures of mixed sizes get the same label."
     )

@@ -18,7 +18,7 @@ from netlib.base.observer import SILENT
 from netlib.data.dataset import label_rows
 from netlib.data.decode import Shape, decode_all
 from netlib.data.feed import as_input
-from netlib.export.onnx import onnxruntime
+from netlib.export.onnx import onnxruntime, with_checksum
 from netlib.export.samples import RunImages
 from netlib.inference.exported import exported_engine
 from netlib.inference.trained import task_of
@@ -31,7 +31,7 @@ PRODUCTS = ("Conv", "MatMul", "Gemm")
 class Trial(NamedTuple):
     score: float  # on validation: the accuracy, or the mAP
     speed: float  # images a second, without decoding
-    images: int
+    labels: Sequence[str]
 
 
 def write_int8(graph: Any, images: RunImages, shape: Shape, path: Path) -> None:
@@ -63,6 +63,7 @@ def write_int8(graph: Any, images: RunImages, shape: Shape, path: Path) -> None:
             )
     finally:
         logging.disable(logging.NOTSET)
+    path.write_bytes(with_checksum(path.read_bytes()))
 
 
 def _worth_quantising(graph: Any) -> list[str]:
@@ -85,8 +86,9 @@ def trial(path: Path, images: RunImages, spec: Spec) -> Trial:
         scored += part
     labels = label_rows(images.index, np.array(scored), spec.classes, SILENT)[0][scored]
     task = task_of(spec)
-    scores = task.scores(torch.from_numpy(np.concatenate(logits)), labels)
-    return Trial(scores[task.measure], len(scored) / seconds, len(scored))
+    joined = torch.from_numpy(np.concatenate(logits))
+    score = task.scores(joined, labels)[task.measure]
+    return Trial(score, len(scored) / seconds, task.answers(joined)[0])
 
 
 def _decoded(

@@ -15,7 +15,7 @@ from torch import nn
 
 from netlib.base.errors import UserError
 from netlib.export.resizing import Resizing
-from netlib.inference.exported import FORMAT_VERSION
+from netlib.inference.exported import CHECKSUM_DIGITS, FORMAT_VERSION, checksum
 from netlib.inference.scorer import Calibrated
 from netlib.inference.trained import shape_of
 from netlib.models.classifier import Classifier
@@ -59,6 +59,16 @@ def onnx_graph(model: Classifier) -> Any:
         precision=spec.precision,
     )
     return program.model_proto
+
+
+def with_checksum(content: bytes) -> bytes:
+    """Protobuf merges messages that follow each other, so the file can end in its own sum."""
+    import onnx
+
+    last = onnx.ModelProto()
+    last.metadata_props.add(key="checksum", value="0" * CHECKSUM_DIGITS)
+    content += last.SerializeToString()
+    return content[:-CHECKSUM_DIGITS] + checksum(content)
 
 
 def _for_any_size(module: nn.Module, images: torch.Tensor) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,13 +18,14 @@ from netlib.data.formats.opening import Picture
 from netlib.data.index import Index
 from netlib.data.sources.reading import IN_MEMORY, Reading
 from netlib.data.sources.recognise import index_of
-from netlib.runs.folder import read_identity
+from netlib.runs.folder import read_identity, read_result
 
 
 @dataclass(frozen=True)
 class RunImages:
     index: Index
     rows: dict[str, list[int]]  # by split
+    result: dict[str, Any]
 
     def sample(self, split: str, count: int) -> list[int]:
         return np.random.default_rng(0).permutation(self.rows[split])[:count].tolist()
@@ -45,7 +47,11 @@ def run_images(run: Path, data: str, notice: Callable[[str], None]) -> RunImages
     try:
         index = index_of(data or settings["data"], *folders, Reading.from_options(settings), SILENT)
     except UserError as error:
-        raise UserError(f"{error} --data says where the run's images are now.") from None
+        if data:
+            raise
+        gone = str(error).startswith("--data")  # which the user has not passed
+        cause = f"The run's images are no longer at {settings['data']}." if gone else error
+        raise UserError(f"{cause} --data says where they are now.") from None
     row_of, rows = row_finder(index), {"train": list[int](), "val": list[int]()}
     lost = 0
     for path, split in read_table(folder / SPLIT, "path", "split"):
@@ -57,7 +63,7 @@ def run_images(run: Path, data: str, notice: Callable[[str], None]) -> RunImages
         raise UserError(f"{index.root} lacks the run's images. --data says where they are now.")
     if lost:
         notice(f"{lost:,} of the run's training and validation images are gone from {index.root}.")
-    return RunImages(index, rows)
+    return RunImages(index, rows, read_result(folder))
 
 
 def made_up(count: int, channels: int, size: int) -> list[np.ndarray]:

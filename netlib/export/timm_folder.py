@@ -8,13 +8,15 @@ import timm
 import torch
 
 from netlib.base.errors import UserError
-from netlib.base.files import atomic, make_folder
+from netlib.base.files import atomic, digest, make_folder
+from netlib.data.decode import VIEWED
 from netlib.export.agreement import checked_inputs, logit_gap
 from netlib.models.classifier import Classifier
 from netlib.models.spec import Spec
 from netlib.models.standard import timm_input
 from netlib.tasks.answers import MULTI_LABEL
 
+NEW_CARD = "README.new.md"
 RESNETS = ("resnet18", "resnet50")  # timm's have torchvision's layers and keys
 CROP_MODES = {"stretch": "squash", "crop": "center", "pad": "border"}
 CARD = """---
@@ -29,17 +31,22 @@ Trained with netlib. `config.json` holds the class names, in order, as `label_na
 
 ```python
 import timm
-from PIL import Image
+{imports}
 
 model = timm.create_model("local-dir:.", pretrained=True).eval()  # or hf-hub:OWNER/NAME
 prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-chances = model(prepare(Image.open("picture.jpg").convert("{mode}"))[None]).{chances}
+{opening}
+chances = model(prepare(picture)[None]).{chances}
 print(dict(zip(model.pretrained_cfg["label_names"], chances[0].tolist())))
 ```
 
 The logits are calibrated on the run's validation images.
 {notes}"""
-MARK = "Trained with netlib."
+BY_VALUE = """\
+values = torch.tensor(imagecodecs.imread("picture.tif").astype("float32"))  # bands last
+values = (torch.atleast_3d(values).permute(2, 0, 1) - {black:g}) / {span:g}
+picture = values.clamp(0, 1).expand({channels}, -1, -1)"""
+MARK, SIGNATURE = "Trained with netlib.", b"\n<!-- as exported: "
 
 
 def write_timm_folder(model: Classifier, folder: Path) -> list[str]:
@@ -60,12 +67,27 @@ def write_timm_folder(model: Classifier, folder: Path) -> list[str]:
             ours, theirs = model(images) / spec.temperature, reopened(model.normalise(images))
         gap = logit_gap(ours.numpy(), theirs.numpy(), "The folder for timm")
         make_folder(folder)
-        files = {card.name: _card(spec).encode()}  # first, so that a broken export can be repeated
+        edited = card.exists() and _edited(card.read_bytes())
+        # The card goes first, so that a broken export can be repeated.
+        files = {NEW_CARD if edited else card.name: _signed(_card(spec).encode())}
         files |= {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
         for name, content in files.items():
             with atomic(folder / name) as partial:
                 partial.write_bytes(content)
-    return [f"Opened by timm, its logits are within {gap:.1g} of the model's.", *_notes(spec)]
+    kept = [f"Kept {card}, which may hold your edits. The new card is {NEW_CARD}."] * edited
+    return [
+        f"Opened by timm, its logits are within {gap:.1g} of the model's.",
+        *_notes(spec),
+        *kept,
+    ]
+
+
+def _signed(card: bytes) -> bytes:
+    return card + SIGNATURE + f"{digest(card)} -->\n".encode()
+
+
+def _edited(card: bytes) -> bool:
+    return card != _signed(card.rpartition(SIGNATURE)[0])
 
 
 def _save(model: Classifier, folder: str) -> None:
@@ -100,10 +122,6 @@ def _notes(spec: Spec) -> list[str]:
             spec.views > 1
         ),
         "netlib pads with black, and timm's transform with the mean colour.": spec.fit == "pad",
-        f"Scale values from {spec.black:g} to {spec.white:g} to 8 bits first.": spec.white > 0,
-        f"Pass a normalised tensor: Pillow has no mode for {spec.channels} bands.": (
-            spec.channels not in (1, 3)
-        ),
         "An image has each class whose chance is above its entry of `thresholds` in config.json.": (
             spec.task == MULTI_LABEL
         ),
@@ -112,11 +130,16 @@ def _notes(spec: Spec) -> list[str]:
 
 
 def _card(spec: Spec) -> str:
-    grey = '"L").convert(' * (spec.channels == 1 and spec.network_channels == 3)
-    return CARD.replace('"{mode}"', grey + '"{mode}"').format(
+    modes = ["L"] * (spec.channels == 1) + ["RGB"] * (spec.network_channels == 3)
+    opening = 'picture = Image.open("picture.jpg")' + "".join(f'.convert("{m}")' for m in modes)
+    if beyond_pillow := spec.white > 0 or spec.channels not in VIEWED:
+        span = spec.white - spec.black or 255
+        opening = BY_VALUE.format(black=spec.black, span=span, channels=spec.network_channels)
+    return CARD.format(
         name=spec.name.removeprefix("timm/"),
         count=len(spec.classes),
-        mode="L" if spec.network_channels == 1 else "RGB",
+        imports="import imagecodecs\nimport torch" if beyond_pillow else "from PIL import Image",
+        opening=opening,
         chances="sigmoid()" if spec.task == MULTI_LABEL else "softmax(1)",
         notes="".join(f"{note}\n" for note in _notes(spec)),
     )

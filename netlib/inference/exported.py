@@ -7,10 +7,12 @@ import sys
 import threading
 from importlib.util import find_spec
 from itertools import cycle
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from netlib.base.errors import UserError, damaged, refuse_newer
 from netlib.base.parallel import chosen_threads
@@ -18,9 +20,14 @@ from netlib.data.decode import Shape
 from netlib.inference.engine import Engine
 from netlib.tasks.answers import not_finite
 
-FORMAT_VERSION = 4  # of an ONNX file's metadata
+FORMAT_VERSION = 5  # of an ONNX file's metadata
+FIRST_WITH_CHECKSUM, CHECKSUM_DIGITS = 5, 32  # which end the file, and cover all before them
 BATCH_PIXELS = 2**21
 CONVERTER = "openvino.tools.ovc"
+
+
+def checksum(content: bytes | mmap) -> bytes:
+    return xxhash.xxh3_128_hexdigest(memoryview(content)[:-CHECKSUM_DIGITS]).encode()
 
 
 def exported_engine(path: Path) -> Engine:
@@ -31,7 +38,9 @@ def exported_engine(path: Path) -> Engine:
         model = core.read_model(path)
         described = model.get_rt_info(["framework"]).astype(dict)
         stored = {key: value.astype(str) for key, value in described.items()}
-        refuse_newer(path, int(stored["format_version"]), FORMAT_VERSION)
+        refuse_newer(path, version := int(stored["format_version"]), FORMAT_VERSION)
+        if version >= FIRST_WITH_CHECKSUM or "checksum" in stored:
+            _check_unchanged(path)
         classes, facts = json.loads(stored["classes"]), json.loads(stored["preprocessing"])
         thresholds = json.loads(stored.get("thresholds", "[]"))
         named = {
@@ -70,6 +79,12 @@ def exported_engine(path: Path) -> Engine:
 
     size = math.ceil(BATCH_PIXELS / shape.size**2)
     return Engine(classes, stored.get("task", ""), thresholds, shape, size, threads, [logits])
+
+
+def _check_unchanged(path: Path) -> None:
+    with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        if checksum(content) != content[-CHECKSUM_DIGITS:]:
+            raise UserError(f"{path} is damaged, or was changed after its export. Export it again.")
 
 
 def _in_turns(requests: list[Any], pixels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Exported models take the picture as it is, and give netlib's answers without it."""
 
+import contextlib
 import json
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import tifffile
 import timm
 import torch
 from hypothesis import given
@@ -38,6 +40,13 @@ def saved(name, size=32, channels=3, **more):
     model.head.reset_parameters()
     save_model(model, Path("model.safetensors"))
     return model
+
+
+def chances_by_the_card(folder, capsys):
+    capsys.readouterr()
+    with contextlib.chdir(folder):
+        exec(Path("README.md").read_text().split("```")[1].removeprefix("python"))
+    return eval(capsys.readouterr().out)
 
 
 @given(*[st.integers(1, 140)] * 2, st.sampled_from(FITS), st.sampled_from(["bilinear", "bicubic"]))
@@ -90,6 +99,9 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
     with pytest.raises(UserError, match="--data says where"):
         netlib("export", "run", "--onnx", "small.onnx", "--int8")
     words = ["export", "run", "--onnx", "small.onnx", "--int8", "--data", moved]
+    class_folders(tmp_path / "others", {"c": 30, "a": 30, "b": 30})  # the same names, other tints
+    with pytest.raises(UserError, match="are not the run's"):
+        netlib(*words[:-1], "others")
     monkeypatch.setattr(export, "MOST_LOSS", -1)
     with pytest.raises(UserError, match="nothing is written"):
         netlib(*words)
@@ -99,6 +111,7 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
     netlib(*words, "--accept-loss")
     output = capsys.readouterr().out
     assert output.count("MB  100.00%") == 4 and "1 of the run's training and validation" in output
+    assert "int8 gives 9 of 9 validation images" in output
     assert Path("small.onnx").stat().st_size < Path("run/model.safetensors").stat().st_size / 3
 
     dropped = (
@@ -122,19 +135,44 @@ def test_int8_is_small_and_checked_and_predicts_without_torch(tmp_path, capsys, 
         ("timm/test_vit", 1, {"pretrained": True, "task": "multi-label", "thresholds": (0.5,) * 5}),
     ],
 )
-def test_the_card_s_code_gives_our_chances(name, channels, more, monkeypatch, capsys):
+def test_the_card_s_code_gives_our_chances(name, channels, more, capsys):
     model = saved(name, channels=channels, **more)
     for _ in ("new", "again"):
         netlib("export", "model.safetensors", "--timm", "for/timm")
     scene(0, (64, 48)).save("for/timm/picture.jpg", "PNG")
     (ours,) = Predictor("model.safetensors").predict("for/timm/picture.jpg", top_k=5)
-    monkeypatch.chdir("for/timm")
-    capsys.readouterr()
-    exec(Path("README.md").read_text().split("```")[1].removeprefix("python"))
-    assert eval(capsys.readouterr().out) == pytest.approx(dict(ours.top), abs=0.02)
-    assert timm.create_model("local-dir:.").num_classes == len(model.spec.classes)
+    assert chances_by_the_card("for/timm", capsys) == pytest.approx(dict(ours.top), abs=0.02)
+    assert timm.create_model("local-dir:for/timm").num_classes == len(model.spec.classes)
     with pytest.raises(UserError, match="is for timm"):
-        Predictor(".")
+        Predictor("for/timm")
+
+
+@pytest.mark.parametrize(
+    ("channels", "black", "white"), [(1, 0, 4095), (3, -2000, 2000), (5, 0, 0)]
+)
+def test_the_card_s_code_reads_deep_values_and_many_bands(channels, black, white, capsys):
+    saved("timm/test_convnext", channels=channels, black=black, white=white, pretrained=True)
+    netlib("export", "model.safetensors", "--timm", "timm")
+    values = np.dstack([scene(0, (64, 48)), scene(1, (64, 48))])[..., :channels].squeeze()
+    values = (values / 255 * (white - black) + black).astype("int16") if white else values
+    kind = "rgb" if channels == 3 else "minisblack"
+    tifffile.imwrite("timm/picture.tif", values, photometric=kind, planarconfig="contig")
+    (ours,) = Predictor("model.safetensors").predict("timm/picture.tif", top_k=5)
+    assert chances_by_the_card("timm", capsys) == pytest.approx(dict(ours.top), abs=0.02)
+
+
+def test_another_export_replaces_its_own_card_but_not_an_edited_one(capsys):
+    card, new = Path("timm/README.md"), Path("timm/README.new.md")
+    for name in ("timm/test_vit", "timm/test_convnext"):
+        saved(name)
+        netlib("export", "model.safetensors", "--timm", "timm")
+    ours = card.read_text()
+    assert "test_convnext" in ours and not new.exists()
+    for edited in (ours + "My notes", ours.replace("# test_convnext", "# Pets")):
+        card.write_text(edited)
+        netlib("export", "model.safetensors", "--timm", "timm")
+        assert card.read_text() == edited and new.read_text() == ours
+        assert f"Kept {card}" in capsys.readouterr().out
 
 
 def test_what_cannot_be_exported_or_opened_is_one_line_and_writes_nothing(tmp_path):

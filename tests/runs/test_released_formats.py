@@ -1,12 +1,15 @@
-"""Run folders that earlier releases wrote. Add one for each new format version; never edit one."""
+"""Runs and exports that earlier releases wrote. Add one for each new format; never edit one."""
 
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors import safe_open
 
 from netlib import Predictor
+from netlib.base.errors import UserError
 from netlib.config.settings import FREE
 from netlib.train import command
 from tests.support import (
@@ -35,11 +38,14 @@ RELEASED = {
     "format-3": ("--optimizer sgd --epochs 3 --crop 0.8 --trivial-augment 0.3", 30),
     "format-4": ("--optimizer sgd --epochs 3", 30),
 }
+# By an ONNX file's format, the run that it was exported from.
+EXPORTED = {1: "format-1", 2: "format-2", 3: "format-3", 4: "format-4", 5: "format-4"}
+FIXTURES = ROOT / "tests/released"
 
 
 @pytest.fixture(params=RELEASED)
 def released(request, tmp_path):
-    return shutil.copytree(ROOT / "tests/released" / request.param, tmp_path / request.param)
+    return shutil.copytree(FIXTURES / request.param, tmp_path / request.param)
 
 
 def options_of(released):
@@ -47,8 +53,27 @@ def options_of(released):
 
 
 def test_a_model_gives_the_predictions_that_it_gave(released):
-    rows, digits = rows_of(released / "finished/predictions.csv"), index_at("digits").pictures
-    predictor = Predictor(released / "finished/model.safetensors")
+    assert_gives_its_predictions(released / "finished/model.safetensors", released)
+
+
+@pytest.mark.parametrize(("version", "run"), EXPORTED.items())
+def test_an_exported_model_gives_its_run_s_predictions(version, run):
+    assert_gives_its_predictions(FIXTURES / f"onnx/format-{version}.onnx", FIXTURES / run)
+
+
+@given(st.floats(0, 1), st.sampled_from([1, 4000]), st.sampled_from([None, 600]))
+def test_an_exported_model_with_changed_bytes_is_refused(tmp_path_factory, place, length, tail):
+    content = bytearray((FIXTURES / f"onnx/format-{max(EXPORTED)}.onnx").read_bytes())
+    start = len(content) - length - int(place * (tail or len(content) - length))
+    content[start : start + length] = bytes(byte ^ 1 for byte in content[start : start + length])
+    (changed := tmp_path_factory.mktemp("changed") / "model.onnx").write_bytes(content)
+    with pytest.raises(UserError, match=r"damaged|newer netlib"):
+        Predictor(changed)
+
+
+def assert_gives_its_predictions(model, run):
+    rows, digits = rows_of(run / "finished/predictions.csv"), index_at("digits").pictures
+    predictor = Predictor(model)
     answers = predictor.predict(digits.picture(row["path"]) for row in rows)
     assert [answer.label for answer in answers] == [row["predicted"] for row in rows]
     expected = [float(row["confidence"]) for row in rows]
