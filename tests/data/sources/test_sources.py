@@ -199,6 +199,7 @@ def test_a_hub_dataset_is_fetched_and_then_works_offline(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": tmp_path / "hf"}
         hub |= {"HF_HUB_CACHE": tmp_path / "hf/hub", "HF_TOKEN": None}
+        hub["HF_HUB_ETAG_TIMEOUT"] = None  # a machine's own may be more than a socket can wait
         command = [
             *PYTHON,
             "--model",
