@@ -29,20 +29,16 @@ class Layout:
     unlabelled: dict[str, list[str]] = field(default_factory=dict)  # images, by their folder
     notices: list[str] = field(default_factory=list)
     doubt: UserError | None = None
+    from_file_names: bool = False  # the training images' classes
 
     @property
     def classes(self) -> set[str]:
         return {entry.label for entry in self.entries}
 
     def __str__(self) -> str:
-        places = ((entry.label, *entry.name.rpartition("/")) for entry in self.entries)
-        by_folder = any(
-            label not in file or label in folder.split("/") for label, folder, _, file in places
-        )
         splits = ", in split folders" * any(entry.split for entry in self.entries)
-        flat = all(FLAT_NAME.fullmatch(entry.name.rpartition("/")[2]) for entry in self.entries)
         return (
-            "classes from file names" if flat and not by_folder else "a folder per class"
+            "classes from file names" if self.from_file_names else "a folder per class"
         ) + splits
 
 
@@ -127,8 +123,10 @@ class _Reader:
                 label = "/".join(parts[: self.depth or 1])
                 inner = split_named(below[0]) if below else ""
                 self.layout.entries.append(Entry(prefix + name, label, split or inner))
-        if not self.depth and split in ("", "train"):
-            self._examine_subfolders(set(paths))
+        if split in ("", "train"):
+            self.layout.from_file_names = not any("/" in name for name in _undoubled(names))
+            if not self.depth:
+                self._examine_subfolders(set(paths))
 
     def _examine_subfolders(self, paths: set[tuple[str, ...]]) -> None:
         root, below = self.layout.root, defaultdict(set)
@@ -188,15 +186,19 @@ def _by_top_folder(names: list[str]) -> dict[str, list[str]]:
     return folders
 
 
-def _labels(names: list[str]) -> list[tuple[str, ...]] | None:
-    """For each, the folders from its class down; none for a stray. None when most are strays."""
-    # Archives often double a folder, as in training_set/training_set/cats.
+def _undoubled(names: list[str]) -> list[str]:
+    """Archives often double a folder, as in training_set/training_set/cats."""
     top = names[0].partition("/")[0] + "/"
     if all(name.startswith(top) for name in names):
         inner = [name[len(top) :] for name in names]
         if split_named(top[:-1]) or len({name.split("/")[0] for name in inner if "/" in name}) > 1:
-            return _labels(inner)
-    names = [unicodedata.normalize("NFC", name) for name in names]
+            return _undoubled(inner)
+    return names
+
+
+def _labels(names: list[str]) -> list[tuple[str, ...]] | None:
+    """For each, the folders from its class down; none for a stray. None when most are strays."""
+    names = [unicodedata.normalize("NFC", name) for name in _undoubled(names)]
     paths = [tuple(name.split("/")[:-1]) for name in names]
     if not any(paths):
         paths = [match.groups() if (match := FLAT_NAME.fullmatch(name)) else () for name in names]

@@ -152,7 +152,14 @@ def test_classes_that_are_spelt_alike_are_pointed_out(tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "said"),
-    [("cat/cat.1.jpg dog/dog.1.jpg", "a folder per class"), ("cat.1.jpg dog.1.jpg", "file names")],
+    [
+        ("cat/cat.1.jpg dog/dog.1.jpg", "a folder per class"),
+        ("cat.1.jpg dog.1.jpg", "file names"),
+        (
+            "train/train/cat.1.jpg train/train/dog.1.jpg test/cat.2.jpg test/dog.2.jpg",
+            "file names, in split",
+        ),
+    ],
 )
 def test_the_layout_is_named_for_what_gave_the_labels(names, said, tmp_path):
     write_images(tmp_path, names.split())
