@@ -1,14 +1,12 @@
 """netlib export: the model for use without netlib."""
 
-import operator
 import tempfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from netlib.base.errors import UserError
 from netlib.base.files import atomic
-from netlib.export.agreement import onnx_agreement
+from netlib.export.agreement import onnx_agreement, same_labels
 from netlib.export.int8 import Trial, trial, write_int8
 from netlib.export.onnx import onnx_graph, onnxruntime, with_checksum
 from netlib.export.samples import RunImages, run_images
@@ -33,11 +31,10 @@ def run(options: Namespace) -> int:
 
         terminal.say(*write_timm_folder(model, options.timm.expanduser()), f"Wrote {options.timm}")
     if options.onnx:
-        graph = onnx_graph(model)
-        terminal.say(onnx_agreement(model, graph, "the original's" if images else "its"))
-        content = with_checksum(graph.SerializeToString())
+        content = with_checksum(onnx_graph(model).SerializeToString())
+        terminal.say(onnx_agreement(model, content, "the original's" if images else "its"))
         if images:
-            content = _as_int8(graph, images, model.spec, options.accept_loss, terminal)
+            content = _as_int8(content, images, model.spec, options.accept_loss, terminal)
         with atomic(options.onnx) as scratch:
             scratch.write_bytes(content)
         terminal.say(f"Wrote {options.onnx}")
@@ -57,16 +54,18 @@ def _check(options: Namespace) -> None:
         raise UserError("--data and --accept-loss are for --int8.")
 
 
-def _as_int8(graph: Any, images: RunImages, spec: Spec, lenient: bool, terminal: Terminal) -> bytes:
+def _as_int8(
+    original: bytes, images: RunImages, spec: Spec, lenient: bool, terminal: Terminal
+) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         files = {name: Path(scratch, f"{name}.onnx") for name in ("original", "int8")}
-        files["original"].write_bytes(with_checksum(graph.SerializeToString()))
+        files["original"].write_bytes(original)
         before = trial(files["original"], images, spec)
         if not lenient:
             _check_same_images(before, images, spec)
-        write_int8(graph, images, shape_of(spec), files["int8"])
+        write_int8(original, images, shape_of(spec), files["int8"])
         after, count = trial(files["int8"], images, spec), len(before.labels)
-        same = sum(map(operator.eq, before.labels, after.labels))
+        same = same_labels(before.labels, after.labels)
         terminal.say(f"int8 gives {same:,} of {count:,} validation images the original's label.")
         rows = [
             (

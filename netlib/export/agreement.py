@@ -1,7 +1,7 @@
 """An exported graph beside the model that it came from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +36,12 @@ def logit_gap(ours: np.ndarray, theirs: np.ndarray, what: str) -> float:
     return gap
 
 
-def onnx_agreement(model: Classifier, graph: Any, whose: str) -> str:
-    spec, session = model.spec, onnxruntime().InferenceSession(graph.SerializeToString())
+def same_labels(ours: Sequence[str], theirs: Sequence[str]) -> int:
+    return sum(one == other for one, other in zip(ours, theirs, strict=True))
+
+
+def onnx_agreement(model: Classifier, content: bytes, whose: str) -> str:
+    spec, session = model.spec, onnxruntime().InferenceSession(content)
     pictures, squares = checked_inputs(model)
 
     def exported(images: torch.Tensor) -> np.ndarray:
@@ -48,7 +52,7 @@ def onnx_agreement(model: Classifier, graph: Any, whose: str) -> str:
     gap = logit_gap(ours.numpy(), exported(squares), "The ONNX graph")
     whole = np.concatenate([exported(as_input(torch.from_numpy(p[None]))) for p in pictures])
     labels = (task_of(spec).answers(logits)[0] for logits in (ours, torch.from_numpy(whole)))
-    same = sum(one == other for one, other in zip(*labels, strict=True))
+    same = same_labels(*labels)
     return (
         f"On ONNX Runtime, {whose} logits are within {gap:.1g} of the model's. With its own "
         f"resize, {same} of {len(pictures)} generated pictures of mixed sizes get the same label."

@@ -34,10 +34,13 @@ class Trial(NamedTuple):
     labels: Sequence[str]
 
 
-def write_int8(graph: Any, images: RunImages, shape: Shape, path: Path) -> None:
+def write_int8(original: bytes, images: RunImages, shape: Shape, path: Path) -> None:
     onnxruntime()
+    import onnx
     from onnxruntime import quantization
 
+    graph = onnx.load_from_string(original)
+    graph.metadata_props.pop()  # the original's checksum
     rows = images.sample("train", CALIBRATED)
     inputs = (
         {"images": as_input(torch.from_numpy(pixels)).contiguous().numpy()}

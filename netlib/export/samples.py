@@ -17,7 +17,7 @@ from netlib.data.exclusion import row_finder
 from netlib.data.formats.opening import Picture
 from netlib.data.index import Index
 from netlib.data.sources.reading import IN_MEMORY, Reading
-from netlib.data.sources.recognise import index_of
+from netlib.data.sources.recognise import NoSuchDataError, index_of
 from netlib.runs.folder import read_identity, read_result
 
 
@@ -49,7 +49,7 @@ def run_images(run: Path, data: str, notice: Callable[[str], None]) -> RunImages
     except UserError as error:
         if data:
             raise
-        gone = str(error).startswith("--data")  # which the user has not passed
+        gone = isinstance(error, NoSuchDataError)
         cause = f"The run's images are no longer at {settings['data']}." if gone else error
         raise UserError(f"{cause} --data says where they are now.") from None
     row_of, rows = row_finder(index), {"train": list[int](), "val": list[int]()}

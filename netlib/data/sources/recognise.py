@@ -26,6 +26,10 @@ from netlib.data.split import split_in
 MOST_NESTED_ARCHIVES = 3
 
 
+class NoSuchDataError(UserError):
+    """Nothing lies at the path."""
+
+
 def index_of(
     data: object,
     data_dir: Path,
@@ -58,7 +62,9 @@ def _path_of(data: str, observer: Observer) -> Path:
     path = Path(data).expanduser().absolute()
     if not path.exists():
         hint = "" if "/" in data else f" {nearest_hint(data, CATALOGUE)}"
-        raise UserError(f"--data {data} is neither a known dataset nor a path that exists.{hint}")
+        raise NoSuchDataError(
+            f"--data {data} is neither a known dataset nor a path that exists.{hint}"
+        )
     return path
 
 
