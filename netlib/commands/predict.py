@@ -15,10 +15,12 @@ IMAGES_FOR_A_GPU = 5000  # fewer would not repay the start of another
 
 
 def run(options: Namespace) -> int:
-    files = list(pictures_in(options.images))
+    absent = [path for path in options.images if not Path(path).expanduser().exists()]
+    lacking = UserError(f"No such file or folder: {first_few(absent)}.")
+    files = list(pictures_in([path for path in options.images if path not in absent]))
     predictor = Predictor(options.run, options.model, gpus=1 + len(files) // IMAGES_FOR_A_GPU)
     if not files:
-        raise UserError(f"No images in {', '.join(options.images)}.")
+        raise lacking if absent else UserError(f"No images in {', '.join(options.images)}.")
     aside = Terminal(stream=sys.stderr)
     unreadable = []
     # A multi-label answer is a set, so its likeliest class gets columns of its own.
@@ -51,6 +53,6 @@ def run(options: Namespace) -> int:
         aside.say(f"Wrote {len(files) - len(unreadable)} predictions to {options.csv}")
     else:
         print("\n".join(table(header, list(rows()))))
-    if absent := [path for path in options.images if not Path(path).expanduser().exists()]:
-        raise UserError(f"No such file or folder: {first_few(absent)}.")
+    if absent:
+        raise lacking
     return 0

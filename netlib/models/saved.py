@@ -62,6 +62,10 @@ def read_model(path: Path) -> SavedModel:
         marks = values.get("trained_on")
         trained_on = None if marks is None else np.frombuffer(base64.b64decode(marks), "<u8")
     except DAMAGE:
+        if path.suffix != ".safetensors":
+            raise UserError(
+                f"{path} is damaged, or is no run's model. An export's name must end in .onnx."
+            ) from None
         with contextlib.suppress(*DAMAGE):
             if path.with_name("config.json").exists() and not is_ours(path):
                 raise UserError(f"{path} is for timm. Name the run that it came from.") from None

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -44,6 +45,19 @@ def test_a_path_that_does_not_exist_fails_after_the_rest_is_written(trained, tmp
     assert [row["path"] for row in rows_of("out.csv")] == ["a.png"]
 
 
+def test_a_lone_path_that_does_not_exist_gets_one_line(trained, capsys):
+    with pytest.raises(UserError, match=r"No such file or folder: absent\.png"):
+        netlib("predict", trained, "absent.png")
+    assert capsys.readouterr().err == ""
+
+
+def test_an_export_that_lost_its_suffix_gets_a_hint(tmp_path):
+    write_images(tmp_path, ["a.png"])
+    shutil.copy(Path(__file__).parents[1] / "released/onnx/format-5.onnx", "model.bin")
+    with pytest.raises(UserError, match=r"name must end in \.onnx"):
+        netlib("predict", "model.bin", "a.png")
+
+
 @pytest.mark.parametrize(
     ("command", "suffix"),
     [
@@ -67,9 +81,10 @@ def test_an_output_replaces_only_its_own_kind(command, suffix, trained, tmp_path
 
 
 def test_predict_leaves_no_empty_table(trained, tmp_path):
+    (tmp_path / "empty.jpg").touch()
     with pytest.raises(UserError, match="None of the files"):
-        netlib("predict", trained, "absent.jpg", "--csv", "out.csv")
-    assert not list(tmp_path.iterdir())
+        netlib("predict", trained, "empty.jpg", "--csv", "out.csv")
+    assert os.listdir(tmp_path) == ["empty.jpg"]
 
 
 def test_evaluate_matches_classes_by_name(trained, tmp_path):
