@@ -35,7 +35,7 @@ def exported_engine(path: Path) -> Engine:
     with path.open("rb"):  # which names a refusal rightly
         core = openvino.Core()
     try:
-        model = core.read_model(path)
+        model = _read_graph(openvino, path)
         described = model.get_rt_info(["framework"]).astype(dict)
         stored = {key: value.astype(str) for key, value in described.items()}
         refuse_newer(path, version := int(stored["format_version"]), FORMAT_VERSION)
@@ -79,6 +79,15 @@ def exported_engine(path: Path) -> Engine:
 
     size = math.ceil(BATCH_PIXELS / shape.size**2)
     return Engine(classes, stored.get("task", ""), thresholds, shape, size, threads, [logits])
+
+
+def _read_graph(openvino: Any, path: Path) -> Any:
+    """As ONNX only: left to guess, OpenVINO tries a damaged file as other formats, noisily."""
+    reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
+    try:
+        return reader.convert(reader.load(path))
+    except Exception:  # its failures share no other base
+        raise damaged(path, "model") from None
 
 
 def _check_unchanged(path: Path) -> None:

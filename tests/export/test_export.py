@@ -24,7 +24,7 @@ from netlib.export.resizing import Resizing
 from netlib.models.registry import build
 from netlib.models.saved import save_model
 from netlib.models.spec import Spec
-from tests.support import NAMES, class_folders, fit, netlib, rows_of, run, scene, settled
+from tests.support import NAMES, ROOT, class_folders, fit, netlib, rows_of, run, scene, settled
 
 FITS = ("stretch", "crop", "pad")
 
@@ -173,6 +173,14 @@ def test_another_export_replaces_its_own_card_but_not_an_edited_one(capsys):
         netlib("export", "model.safetensors", "--timm", "timm")
         assert card.read_text() == edited and new.read_text() == ours
         assert f"Kept {card}" in capsys.readouterr().out
+
+
+def test_a_file_damaged_at_its_start_gets_no_library_s_log(capfd):
+    content = (ROOT / "tests/released/onnx/format-5.onnx").read_bytes()
+    Path("head.onnx").write_bytes(bytes(byte ^ 1 for byte in content[:3]) + content[3:])
+    with pytest.raises(UserError, match="damaged"):
+        Predictor("head.onnx")
+    assert capfd.readouterr() == ("", "")
 
 
 def test_what_cannot_be_exported_or_opened_is_one_line_and_writes_nothing(tmp_path):
